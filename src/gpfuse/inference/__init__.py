@@ -1,0 +1,1 @@
+"""Solvers, fitting, sampling of hyperparameters, and the posterior."""

@@ -1,0 +1,136 @@
+"""A point estimate of the hyperparameters: starts are tried on few rows, and all rows get the last steps."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpfuse.arrays import Array, Indices
+from gpfuse.inference.exact import ExactLikelihood, ExactPosterior
+from gpfuse.inference.model import Data, Model
+from gpfuse.inference.newton import Optimum, minimise
+from gpfuse.inference.objective import Objective
+from gpfuse.inference.periods import strongest_periods
+from gpfuse.kernels.domain import FIRST_INPUT, SOURCE
+from gpfuse.numerics.neighbours import nearest_others
+from gpfuse.numerics.threads import threads_for
+
+_GROWTH = 2.2
+_FEWEST_ROWS, _ROWS_PER_PARAMETER = 70, 5
+_NEIGHBOUR_PAIRS = 200
+_PURE_LIKELIHOOD_TOLERANCE = 1e-6
+
+
+class Fit(NamedTuple):
+    posterior: ExactPosterior
+    optimum: Optimum
+
+    @property
+    def model(self) -> Model:
+        return self.posterior.model
+
+
+def tolerance_for(rows: int) -> float:
+    """In log-likelihood. A gain this small no longer shows in the predictions."""
+    return 0.03 + 0.006 * rows
+
+
+def subset_order(data: Data) -> Indices:
+    """A shuffle that depends on the rows and not on their order. Scarce sources come early."""
+    order = np.lexsort((data.y, *data.X[:, FIRST_INPUT:].T))[np.random.default_rng(0).permutation(len(data))]
+    sources = data.X[order, SOURCE].astype(int)
+    if not sources.any():
+        return order
+    rank_in_source = np.cumsum(sources[:, None] == np.arange(sources.max() + 1), axis=0)[
+        np.arange(len(data)), sources
+    ]
+    return order[np.argsort(rank_in_source, kind="stable")]
+
+
+def _stages(model: Model, data: Data) -> list[Data]:
+    fewest = max(_FEWEST_ROWS, _ROWS_PER_PARAMETER * len(model.space.start))
+    sizes: list[int] = []
+    size = len(data) / _GROWTH
+    while size >= fewest:
+        sizes.insert(0, int(size))
+        size /= _GROWTH
+    if not sizes:
+        return [data]
+    order = subset_order(data)
+    return [*(data.take(order[:size]) for size in sizes), data]
+
+
+def _starts(model: Model, data: Data) -> list[Array]:
+    space, parameters = model.space, model.blueprint.parameters
+    starts = [space.start]
+    for at in model.positions("period"):
+        each = parameters[at].input
+        if each is not None and not parameters[at].is_started:
+            peaks = strongest_periods(data.X[:, each.column], data.y, 2)
+            # The strongest wave may be an overtone of the true period.
+            periods = [peak.period * multiple for multiple in (1, 2) for peak in peaks]
+            starts = [starts[0].copy() for _ in periods[len(starts) :]] + starts
+            for start, period in zip(starts, periods, strict=False):
+                start[at] = np.clip(math.log(period), space.lower[at], space.upper[at])
+    for at in model.positions("rho"):  # a link of either sign, equally likely
+        starts = [start + np.eye(len(start))[at] * sign for start in starts[:4] for sign in (1, -1)]
+    return starts
+
+
+def _short_start(likelihood: ExactLikelihood, theta: Array) -> Array | None:
+    """A start with short length scales, if the fit may have written fine detail off as noise.
+
+    The signs are that most of the output is noise, or that neighbours' residuals agree.
+    """
+    model, data = likelihood.model, likelihood.data
+    noise, scales = model.positions("noise"), model.positions("length_scale")
+    if not scales or len(data) < 4:
+        return None
+    count = min(len(data), _NEIGHBOUR_PAIRS)
+    nearest, squared_distance = np.empty(count, dtype=np.int64), np.empty(count)
+    nearest_others(model.domain.unit_cube(data.X).T.copy(), count, nearest, squared_distance)
+    own, other = likelihood.alpha[:count], likelihood.alpha[nearest]  # α is proportional to the residuals
+    agree = own @ other > 3.5 * math.sqrt((own @ own) * (other @ other) / count)
+    all_noise = any(theta[at] > math.log(0.3 * model.domain.output_variance) for at in noise)
+    if not (agree or all_noise) or not np.isfinite(squared_distance).all():
+        return None
+    start, space = model.space.start.copy(), model.space
+    reach = 2.5 * math.sqrt(squared_distance.mean())
+    for at in scales:
+        each = model.blueprint.parameters[at].input
+        start[at] = min(space.centre[at] - 1, math.log(reach * each.span) if each else math.inf)
+    start[noise] = np.minimum(start[noise], theta[noise] - 3)
+    periods = model.positions("period")
+    start[periods] = theta[periods]
+    return np.clip(start, space.lower, space.upper)
+
+
+def fit(model: Model, data: Data, use_priors: bool = True) -> Fit:
+    """The most probable hyperparameters; without priors, those of maximum likelihood."""
+    space = model.space
+    if not data.y.any() or not (space.lower < space.upper).any():
+        return _untuned(model, data)
+    starts = _starts(model, data)
+    for stage in _stages(model, data):
+        with threads_for(len(stage)):
+            likelihood = ExactLikelihood(model, stage)
+            objective = Objective(likelihood, use_priors)
+            tolerance = tolerance_for(len(stage)) if use_priors else _PURE_LIKELIHOOD_TOLERANCE
+            best = min(
+                (minimise(objective, start, tolerance) for start in starts), key=lambda found: found.loss
+            )
+            if (short := _short_start(likelihood, best.theta)) is not None:
+                best = min(best, minimise(objective, short, tolerance), key=lambda found: found.loss)
+            starts = [best.theta]
+            if stage is data:
+                return Fit(likelihood.posterior(best.theta), best)
+    raise AssertionError("the last stage holds all the rows")
+
+
+def _untuned(model: Model, data: Data) -> Fit:
+    """An output that never varies would drive the variance to zero and leave no doubt anywhere."""
+    theta, noise = model.space.start.copy(), model.positions("noise")
+    theta[noise] = model.space.lower[noise]
+    with threads_for(len(data)):
+        posterior = ExactLikelihood(model, data).posterior(theta)
+    return Fit(posterior, Optimum(theta, -posterior.solution.log_likelihood, None))

@@ -1,0 +1,95 @@
+"""The one interface to what a model believes after seeing data, whatever the solver."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from gpfuse.arrays import Array
+from gpfuse.inference.model import Data
+from gpfuse.kernels.domain import FIRST_INPUT, Domain
+from gpfuse.numerics.threads import threads_for
+
+# Cross-covariances are built this many numbers at a time, to stay in cache and bound the memory.
+_CHUNK_NUMBERS = 2**20
+_LARGEST_CHUNK = 4096
+
+
+class Posterior(ABC):
+    """Immutable: conditioning gives a new one. X is as `kernels.domain` describes."""
+
+    data: Data
+
+    @property
+    @abstractmethod
+    def domain(self) -> Domain: ...
+
+    @abstractmethod
+    def mean(self, X: Array) -> Array:
+        """The function's mean at a moderate number of rows; `predict` takes any number."""
+
+    @abstractmethod
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        """The function's mean and variance at a moderate number of rows."""
+
+    @abstractmethod
+    def covariance(self, A: Array, B: Array) -> Array: ...
+
+    @abstractmethod
+    def noise(self, X: Array) -> Array:
+        """The variance that a new measurement adds."""
+
+    @abstractmethod
+    def condition(self, new: Data) -> "Posterior":
+        """Take in new rows, with the hyperparameters as they are."""
+
+    @abstractmethod
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """The mean and variance of each measurement, given all the others."""
+
+    @abstractmethod
+    def prior(self) -> "Posterior":
+        """The same hyperparameters with no data."""
+
+    def slopes(self, X: Array) -> tuple[Array, Array]:
+        """The gradients of mean and variance, shaped like X. By differences, unless a solver does better."""
+        slopes = np.zeros((2, *X.shape))
+        for each in self.domain.inputs:
+            step = np.zeros(X.shape[1])
+            step[each.column] = 1e-4 * each.span
+            ahead, behind = X + step, X - step
+            change = np.subtract(self.moments(ahead), self.moments(behind))
+            slopes[:, :, each.column] = change / (ahead - behind)[:, each.column]
+        return slopes[0], slopes[1]
+
+    def sample(self, X: Array, count: int, rng: np.random.Generator) -> Array:
+        """(rows, count) draws of the function."""
+        # Eigenvectors, because a smooth kernel on close points is singular to rounding.
+        values, vectors = linalg.eigh(self.covariance(X, X), overwrite_a=True, check_finite=False)
+        vectors *= np.sqrt(np.maximum(values, 0))
+        return self.mean(X)[:, None] + vectors @ rng.standard_normal((len(X), count))
+
+    def chunks(self, X: Array, numbers_per_entry: int = 1) -> Iterator[Array]:
+        size = _CHUNK_NUMBERS // (numbers_per_entry * max(len(self.data), 1))
+        size = min(max(size, 256 // numbers_per_entry, 1), _LARGEST_CHUNK)
+        return (X[start : start + size] for start in range(0, len(X), size))
+
+    def predict_mean(self, X: Array) -> Array:
+        with threads_for(len(self.data)):
+            return np.concatenate([self.mean(chunk) for chunk in self.chunks(X)])
+
+    def predict(self, X: Array, noisy: bool = False) -> tuple[Array, Array]:
+        """Mean and variance at any number of rows."""
+        means, variances = [], []
+        with threads_for(len(self.data)):
+            for chunk in self.chunks(X):
+                mean, variance = self.moments(chunk)
+                means.append(mean)
+                variances.append(variance + self.noise(chunk) if noisy else variance)
+        return np.concatenate(means), np.concatenate(variances)
+
+    def predict_slopes(self, X: Array) -> tuple[Array, Array]:
+        with threads_for(len(self.data)):
+            parts = [self.slopes(chunk) for chunk in self.chunks(X, X.shape[1] - FIRST_INPUT)]
+        return np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])

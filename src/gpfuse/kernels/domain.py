@@ -1,0 +1,79 @@
+"""What kernels know of a table: where each input lies in X, its range, and the output's spread."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+
+from gpfuse.arrays import Array
+from gpfuse.errors import InputError
+
+# Below the estimators X starts with three columns of bookkeeping: the row's step in time, the index of
+# its source, and its known noise variance (NaN where the noise model applies).
+STEP, SOURCE, KNOWN_VARIANCE, FIRST_INPUT = range(4)
+
+Columns = Sequence[int | str] | int | str | None
+
+
+@dataclass(frozen=True)
+class Input:
+    """A number, in one column of X, or a category, in one indicator column for each of its values."""
+
+    name: str
+    column: int
+    low: float = 0.0
+    high: float = 1.0
+    categories: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> range:
+        return range(self.column, self.column + max(len(self.categories), 1))
+
+    @property
+    def varies(self) -> bool:
+        return self.high > self.low
+
+    @property
+    def span(self) -> float:
+        """The range; for an input that never varies, its size."""
+        return self.high - self.low or abs(self.low) or 1.0
+
+
+@dataclass(frozen=True)
+class Domain:
+    inputs: tuple[Input, ...]
+    output_variance: float
+
+    @property
+    def numeric(self) -> list[Input]:
+        """The inputs that are numbers and vary."""
+        return [each for each in self.inputs if each.varies and not each.categories]
+
+    def select(self, columns: Columns) -> list[Input]:
+        """The inputs that a kernel names, by name or position; all of them for None."""
+        if columns is None:
+            return list(self.inputs)
+        by_name = {each.name: each for each in self.inputs}
+        chosen = []
+        for column in [columns] if isinstance(columns, str | int) else columns:
+            if isinstance(column, Integral) and -len(self.inputs) <= int(column) < len(self.inputs):
+                chosen.append(self.inputs[int(column)])
+            elif column in by_name:
+                chosen.append(by_name[str(column)])
+            else:
+                raise InputError(
+                    f"The kernel names column {column!r}, but the inputs are {', '.join(by_name)}."
+                )
+        if not chosen:
+            raise InputError("A kernel's columns must name at least one input.")
+        return chosen
+
+    def for_output(self, y: Array) -> "Domain":
+        """The same inputs for a centred output; one that never varies keeps the variance it had."""
+        return replace(self, output_variance=float(np.mean(y * y)) or self.output_variance)
+
+    def unit_cube(self, X: Array) -> Array:
+        """The input columns, each scaled to [0, 1] over the data."""
+        frames = np.array([(column, each.low, each.span) for each in self.inputs for column in each.columns])
+        return (X[:, frames[:, 0].astype(int)] - frames[:, 1]) / frames[:, 2]

@@ -1,0 +1,47 @@
+"""Every default prior, with its reason. They are weak: a few dozen rows overrule them."""
+
+import math
+from typing import NamedTuple
+
+
+class Belief(NamedTuple):
+    """A normal prior on a parameter's logarithm (or on the parameter), and how far it may go from the centre."""
+
+    spread: float
+    below: float
+    above: float
+    is_log: bool = True
+
+
+# Very smooth functions want a variance far above that of the data; an unused term wants none.
+VARIANCE = Belief(2.0, 25.0, 16.0)
+# An input that does not matter must be free to reach a thousand times its range.
+LENGTH_SCALE = Belief(1.5, 12.0, 8.0)
+# Exact simulators and noisy experiments must both be plausible, so this spans many decades.
+NOISE_VARIANCE = Belief(5.0, 28.0, 10.0)
+TYPICAL_NOISE_SHARE = 1e-3
+# The first guess is noisier than the centre: a fit recovers faster from too much noise than too little.
+STARTING_NOISE_SHARE = 3e-2
+# Log-variance of the noise changes by a few units across an input's range, if it changes at all.
+NOISE_SLOPE = Belief(1.5, 15.0, 15.0, is_log=False)
+# A period is set by the data alone; the prior only keeps it finite.
+PERIOD = Belief(3.0, 12.0, 5.0)
+# From heavy tails (0.01) to a kernel that cannot be told from the Gaussian (1,000).
+TAIL_SHAPE = Belief(1.5, 5.0, 7.0)
+# A bend of 5 is the logarithm of an input that spans two decades.
+BEND = Belief(2.0, 12.0, 12.0, is_log=False)
+# In units of the ratio of the sources' spreads; either sign, so that a negated source is as good.
+LINK = Belief(3.0, 1e3, 1e3, is_log=False)
+# tanh⁻¹ of a partial autocorrelation; the limits stay just inside stationarity.
+PARTIAL_CORRELATION = Belief(1.0, 4.0, 4.0, is_log=False)
+# Nothing is known of a user's own parameter but that it is positive and roughly where they put it.
+CUSTOM = Belief(3.0, 12.0, 12.0)
+
+# The mean's coefficients are integrated out under priors this wide, in units of the output's variance.
+OFFSET_VARIANCE = 10.0
+SLOPE_VARIANCE = 100.0
+
+
+def typical_length_scale(inputs: int) -> float:
+    """As a share of an input's range. Distances grow with √inputs, and the length scale must keep up."""
+    return 0.4 * math.sqrt(max(inputs, 1))

@@ -1,0 +1,1 @@
+"""Compiled loops, factorisations and thread limits: the only package that knows Numba."""

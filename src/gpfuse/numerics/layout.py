@@ -1,0 +1,33 @@
+"""Any kernel as a few tables, so that one set of compiled loops serves them all.
+
+A kernel is a sum of terms. A term is exp(Σ amplitudes) times a product of factors. A factor is a
+profile of the squared distance between features, their dot product, or a table that Python fills.
+A feature is a map of one column, divided by exp(scale). Parameters are positions in θ; −1 is none.
+"""
+
+from typing import NamedTuple
+
+from gpfuse.arrays import Array, Indices
+
+NONE = -1
+
+# Maps from a column to a feature.
+PLAIN, WARPED, COSINE, SINE, MASK, GATE = range(6)
+
+# Kinds of factor.
+GAUSSIAN, EXPONENTIAL, MATERN32, MATERN52, RATIONAL_QUADRATIC, DOT, TABLE = range(7)
+
+
+class Layout(NamedTuple):
+    features: Indices
+    """A row for each feature: map, column, scale parameter, shape parameter."""
+    frames: Array
+    """A row for each feature: an origin, and a multiplier (PLAIN, GATE) or a width (WARPED, MASK)."""
+    factors: Indices
+    """A row for each factor: kind, first feature, end of its features, shape parameter.
+
+    A TABLE factor has slots in place of features: its values, then its derivative in each of the
+    consecutive parameters that start at the shape parameter.
+    """
+    terms: Indices
+    """A row for each term: first factor, end of its factors, then its amplitude parameters."""
