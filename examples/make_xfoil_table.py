@@ -37,9 +37,7 @@ def run_xfoil(camber: float, thickness: float, alpha: float, panels: int, preloa
         f"OPER\nVISC 1e6\nITER 100\nPACC\npolar.txt\n\nALFA {alpha}\n\nQUIT\n"
     )
     with tempfile.TemporaryDirectory() as folder:  # XFOIL leaves files where it runs.
-        np.savetxt(
-            Path(folder, "section.dat"), outline(camber, thickness), "%.8f", header="NACA", comments=""
-        )
+        np.savetxt(Path(folder, "section.dat"), outline(camber, thickness), "%.8f", header="NACA", comments="")
         environment = os.environ | {"LD_PRELOAD": str(preload)}
         try:
             subprocess.run(

@@ -1,0 +1,43 @@
+"""Gaussian-process models from a few accurate runs and many cheap ones."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gpfuse.errors import InputError as InputError
+
+if TYPE_CHECKING:
+    from gpfuse import kernels as kernels
+    from gpfuse.estimators.comparison import compare_kernels as compare_kernels
+    from gpfuse.estimators.comparison import vote_kernels as vote_kernels
+    from gpfuse.estimators.fused import fuse as fuse
+    from gpfuse.estimators.gp import GP as GP
+    from gpfuse.estimators.multi_fidelity import MultiFidelityGP as MultiFidelityGP
+    from gpfuse.estimators.saving import load as load
+    from gpfuse.selection.coordinate_descent import CoordinateDescent as CoordinateDescent
+
+__version__ = "0.1.0"
+
+# Imported at first use, so that `gpfuse --help` loads no numerical library.
+_HOMES = {
+    "GP": "estimators.gp",
+    "MultiFidelityGP": "estimators.multi_fidelity",
+    "load": "estimators.saving",
+    "fuse": "estimators.fused",
+    "compare_kernels": "estimators.comparison",
+    "vote_kernels": "estimators.comparison",
+    "CoordinateDescent": "selection.coordinate_descent",
+}
+_PACKAGES = ("kernels",)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"gpfuse.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpfuse' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"gpfuse.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_PACKAGES, "InputError"]

@@ -21,9 +21,7 @@ def test_formulas_stay_text():
 
 
 FLOATS = st.floats(allow_nan=False, allow_infinity=False)
-LABELS = (
-    st.text('ab é,;"=-@#|1', min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)
-)
+LABELS = st.text('ab é,;"=-@#|1', min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)
 
 
 @settings(

@@ -34,9 +34,7 @@ class ExactLikelihood:
         self._jitter = jitter or jitter_for(rows)
         self._noise = model.noise_table(data.X)
         self._tables_move = any(table.count for table in self._tabulated)
-        self._tables = tabulate(
-            [] if self._tables_move else self._tabulated, model.space.start, data.X, data.X
-        )
+        self._tables = tabulate([] if self._tables_move else self._tabulated, model.space.start, data.X, data.X)
         self._factor, self.alpha = np.empty((rows, rows)), np.zeros(rows)
         self._factored_at: Array | None = None
 
@@ -128,6 +126,9 @@ class ExactPosterior(Posterior):
     jitter: float
     _solved: Solution | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        self.model.require_shapes(self.theta, self.data)
+
     @property
     def domain(self) -> Domain:
         return self.model.domain
@@ -177,6 +178,10 @@ class ExactPosterior(Posterior):
         right = left if B is A else self._whiten(self._cross(B))
         return blas.dgemm(-1.0, right.T, left.T, 1.0, prior.T, trans_a=True, overwrite_c=True).T
 
+    def regress(self, X: Array, values: Array) -> Array:
+        """k(X, data) C⁻¹ values: the mean at X, had each column of `values` been the data's outputs."""
+        return self._whiten(self._whiten(self._cross(X)), transpose=True) @ values
+
     def noise(self, X: Array) -> Array:
         return self._prior.noise(X)
 
@@ -185,9 +190,7 @@ class ExactPosterior(Posterior):
             return super().slopes(X)
         slopes = self._prior.slopes(X, self.data.X)
         weights = self._whiten(self._whiten(self._cross(X)), transpose=True)
-        return self._weigh(slopes).T, self._prior.diagonal_slopes(X) - 2 * np.einsum(
-            "cij,ij->ic", slopes, weights
-        )
+        return self._weigh(slopes).T, self._prior.diagonal_slopes(X) - 2 * np.einsum("cij,ij->ic", slopes, weights)
 
     def condition(self, new: Data) -> "ExactPosterior":
         """Extends the factor by a block, at O(n²) for each new row."""

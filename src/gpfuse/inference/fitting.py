@@ -11,7 +11,7 @@ from gpfuse.inference.model import Data, Model
 from gpfuse.inference.newton import Optimum, minimise
 from gpfuse.inference.objective import Objective
 from gpfuse.inference.periods import strongest_periods
-from gpfuse.kernels.domain import FIRST_INPUT, SOURCE
+from gpfuse.kernels.domain import SOURCE, Domain
 from gpfuse.numerics.neighbours import nearest_others
 from gpfuse.numerics.threads import threads_for
 
@@ -29,21 +29,44 @@ class Fit(NamedTuple):
     def model(self) -> Model:
         return self.posterior.model
 
+    @property
+    def evidence(self) -> float:
+        """log p(y) with the hyperparameters integrated out, by Laplace's approximation."""
+        space, curvature = self.model.space, self.optimum.curvature
+        if curvature is None:
+            return -self.optimum.loss
+        spread = np.where(space.lower < space.upper, space.spread, 0.0)
+        # No direction is less certain than under the prior, whatever the secant correction says.
+        sharpness = np.maximum(np.linalg.eigvalsh(spread[:, None] * curvature * spread), 1.0)
+        return -self.optimum.loss - 0.5 * float(np.log(sharpness).sum())
+
+    def start_for(self, model: Model, leaves: int | None = None) -> Array:
+        """A start for a related model, which inherits the noise and the first `leaves` of the kernel."""
+        leaves = len(self.model.kernel.leaves()) if leaves is None else leaves
+        inherited: dict[tuple[object, ...], list[float]] = {}
+        for each, value in zip(self.model.blueprint.parameters, self.optimum.theta.tolist(), strict=True):
+            if each.owner < leaves:
+                inherited.setdefault((each.owner, each.field, each.input), []).append(value)
+        start = model.space.start.copy()
+        for at, each in enumerate(model.blueprint.parameters):
+            if values := inherited.get((each.owner, each.field, each.input)):
+                start[at] = values.pop(0)
+        return np.clip(start, model.space.lower, model.space.upper)
+
 
 def tolerance_for(rows: int) -> float:
     """In log-likelihood. A gain this small no longer shows in the predictions."""
     return 0.03 + 0.006 * rows
 
 
-def subset_order(data: Data) -> Indices:
+def subset_order(domain: Domain, data: Data) -> Indices:
     """A shuffle that depends on the rows and not on their order. Scarce sources come early."""
-    order = np.lexsort((data.y, *data.X[:, FIRST_INPUT:].T))[np.random.default_rng(0).permutation(len(data))]
+    order = np.lexsort((data.y, *(data.X[:, each.column] for each in domain.numeric[:2])))
+    order = order[np.random.default_rng(0).permutation(len(data))]
     sources = data.X[order, SOURCE].astype(int)
     if not sources.any():
         return order
-    rank_in_source = np.cumsum(sources[:, None] == np.arange(sources.max() + 1), axis=0)[
-        np.arange(len(data)), sources
-    ]
+    rank_in_source = np.cumsum(sources[:, None] == np.arange(sources.max() + 1), axis=0)[np.arange(len(data)), sources]
     return order[np.argsort(rank_in_source, kind="stable")]
 
 
@@ -56,7 +79,7 @@ def _stages(model: Model, data: Data) -> list[Data]:
         size /= _GROWTH
     if not sizes:
         return [data]
-    order = subset_order(data)
+    order = subset_order(model.domain, data)
     return [*(data.take(order[:size]) for size in sizes), data]
 
 
@@ -105,21 +128,22 @@ def _short_start(likelihood: ExactLikelihood, theta: Array) -> Array | None:
     return np.clip(start, space.lower, space.upper)
 
 
-def fit(model: Model, data: Data, use_priors: bool = True) -> Fit:
-    """The most probable hyperparameters; without priors, those of maximum likelihood."""
+def fit(model: Model, data: Data, use_priors: bool = True, start: Array | None = None) -> Fit:
+    """The most probable hyperparameters; without priors, those of maximum likelihood.
+
+    A `start` from a related fit replaces the search on subsets.
+    """
     space = model.space
     if not data.y.any() or not (space.lower < space.upper).any():
         return _untuned(model, data)
-    starts = _starts(model, data)
-    for stage in _stages(model, data):
+    starts = _starts(model, data) if start is None else [start]
+    for stage in _stages(model, data) if start is None else [data]:
         with threads_for(len(stage)):
             likelihood = ExactLikelihood(model, stage)
             objective = Objective(likelihood, use_priors)
             tolerance = tolerance_for(len(stage)) if use_priors else _PURE_LIKELIHOOD_TOLERANCE
-            best = min(
-                (minimise(objective, start, tolerance) for start in starts), key=lambda found: found.loss
-            )
-            if (short := _short_start(likelihood, best.theta)) is not None:
+            best = min((minimise(objective, start, tolerance) for start in starts), key=lambda found: found.loss)
+            if start is None and (short := _short_start(likelihood, best.theta)) is not None:
                 best = min(best, minimise(objective, short, tolerance), key=lambda found: found.loss)
             starts = [best.theta]
             if stage is data:

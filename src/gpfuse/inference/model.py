@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpfuse.arrays import Array, Indices
+from gpfuse.errors import InputError
 from gpfuse.kernels import priors
 from gpfuse.kernels.base import Constant, Kernel
-from gpfuse.kernels.builder import Builder, Parameter, Tabulated
+from gpfuse.kernels.builder import FIRST_NOISE_OWNER, Builder, Parameter, Tabulated
 from gpfuse.kernels.domain import KNOWN_VARIANCE, Domain
-from gpfuse.kernels.noise import Noise, with_known_rows
+from gpfuse.kernels.noise import Noise, Varying, with_known_rows
 from gpfuse.kernels.settings import Fixed
 from gpfuse.kernels.standard import Linear
 from gpfuse.numerics.layout import Layout
@@ -79,23 +80,34 @@ class Model:
         builder = Builder(self.domain)
         terms = with_mean(self.kernel, self.mean, self.domain).terms(builder, self.domain.output_variance)
         signal_terms, signal_tables = len(terms), len(builder.tables)
+        builder.owner = FIRST_NOISE_OWNER
         if (correlated := self.noise.kernel(self.domain)) is not None:
             terms += correlated.terms(builder, self.domain.output_variance)
-        builder.owner += 1
         self.noise.declare(builder)
-        return Blueprint(
-            builder.parameters, builder.layout(terms), signal_terms, builder.tables, signal_tables
-        )
+        return Blueprint(builder.parameters, builder.layout(terms), signal_terms, builder.tables, signal_tables)
 
     @cached_property
     def space(self) -> Space:
         columns = np.array([parameter[: len(Space._fields)] for parameter in self.blueprint.parameters])
         return Space(*columns.T.copy())
 
+    def formula(self) -> str:
+        trend = " + linear trend" * (self.mean == "linear")
+        return self.kernel.formula() + trend + ", varying noise" * isinstance(self.noise, Varying)
+
     def positions(self, field: str) -> list[int]:
         """Where in θ the learned parameters of this name are."""
         parameters = self.blueprint.parameters
         return [at for at, each in enumerate(parameters) if each.field == field and each.lower < each.upper]
+
+    def require_shapes(self, theta: Array, data: Data) -> None:
+        """Compiled loops check no bounds, so what comes from a file is checked here."""
+        if theta.shape != self.space.start.shape or len(data.X) != len(data) or data.X.shape[1] < self._width:
+            raise InputError("The model's parameters or data do not have the shape that its kernel needs.")
+
+    @cached_property
+    def _width(self) -> int:
+        return max(each.columns.stop for each in self.domain.inputs)
 
     def noise_table(self, X: Array) -> Array:
         return with_known_rows(self.noise.table(self.domain, X), X[:, KNOWN_VARIANCE])

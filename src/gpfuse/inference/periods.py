@@ -19,11 +19,11 @@ class Peak(NamedTuple):
 def strongest_periods(x: Array, y: Array, count: int) -> list[Peak]:
     """The highest peaks, up to the Nyquist frequency of the distinct x. Uneven x is binned on a fine grid."""
     distinct = np.unique(x)
-    if len(distinct) < 6:
+    if len(distinct) < 8:
         return []
     span = distinct[-1] - distinct[0]
     position = (x - distinct[0]) / span
-    y = y - np.polyval(np.polyfit(position, y, 1), position)
+    y = y - np.polyval(np.polyfit(position, y, 2 if len(distinct) > 30 else 1), position)
     bins = _OVERSAMPLING * len(distinct)
     binned = np.bincount(np.rint(position * bins).astype(int), y)
     length = 1 << int(_OVERSAMPLING * bins).bit_length()

@@ -49,9 +49,7 @@ class Kernel(ABC):
             for parameter, entry in zip(parameters, theta, strict=True):
                 if parameter.owner == owner:
                     values.setdefault(parameter.field, []).append(parameter.value(entry))
-            return leaf.with_values(
-                {name: v[0] if len(v) == 1 else np.array(v) for name, v in values.items()}
-            )
+            return leaf.with_values({name: v[0] if len(v) == 1 else np.array(v) for name, v in values.items()})
 
         return self.map_leaves(set_values)
 
@@ -87,18 +85,14 @@ class Leaf(Kernel):
         return change(self)
 
     def with_values(self, values: dict[str, Any]) -> "Leaf":
-        return replace(
-            self, **{name: v for name, v in values.items() if not isinstance(getattr(self, name), Fixed)}
-        )
+        return replace(self, **{name: v for name, v in values.items() if not isinstance(getattr(self, name), Fixed)})
 
     def formula(self) -> str:
         return type(self).__name__
 
     def __repr__(self) -> str:
         given = [field for field in fields(self) if getattr(self, field.name) is not field.default]
-        return (
-            f"{type(self).__name__}({', '.join(f'{f.name}={_brief(getattr(self, f.name))}' for f in given)})"
-        )
+        return f"{type(self).__name__}({', '.join(f'{f.name}={_brief(getattr(self, f.name))}' for f in given)})"
 
 
 def _brief(value: Any) -> str:

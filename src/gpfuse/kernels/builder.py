@@ -17,6 +17,9 @@ from gpfuse.numerics.layout import NONE, TABLE, Layout
 
 Factor = tuple[int, int, int, int]
 
+# The owners of noise parameters are counted up from here, well clear of the kernel's leaves.
+FIRST_NOISE_OWNER = -1000
+
 
 class Term(NamedTuple):
     amplitudes: tuple[int, ...]

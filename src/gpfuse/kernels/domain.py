@@ -9,11 +9,17 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 
-# Below the estimators X starts with three columns of bookkeeping: the row's step in time, the index of
-# its source, and its known noise variance (NaN where the noise model applies).
-STEP, SOURCE, KNOWN_VARIANCE, FIRST_INPUT = range(4)
+# Below the estimators X starts with four columns of bookkeeping: the row's position in the user's table,
+# its step in time, the index of its source, and its known noise variance (NaN where the noise model applies).
+ROW, STEP, SOURCE, KNOWN_VARIANCE, FIRST_INPUT = range(5)
 
 Columns = Sequence[int | str] | int | str | None
+
+
+def point_keys(X: Array) -> np.ndarray:
+    """One sortable value for each row's inputs, equal exactly where the inputs are."""
+    inputs = X[:, FIRST_INPUT:] + 0.0  # a contiguous copy, and −0 becomes 0
+    return np.ascontiguousarray(inputs).view(f"V{inputs.itemsize * inputs.shape[1]}").ravel()
 
 
 @dataclass(frozen=True)
@@ -62,16 +68,14 @@ class Domain:
             elif column in by_name:
                 chosen.append(by_name[str(column)])
             else:
-                raise InputError(
-                    f"The kernel names column {column!r}, but the inputs are {', '.join(by_name)}."
-                )
+                raise InputError(f"The kernel names column {column!r}, but the inputs are {', '.join(by_name)}.")
         if not chosen:
             raise InputError("A kernel's columns must name at least one input.")
         return chosen
 
     def for_output(self, y: Array) -> "Domain":
-        """The same inputs for a centred output; one that never varies keeps the variance it had."""
-        return replace(self, output_variance=float(np.mean(y * y)) or self.output_variance)
+        """The same inputs for another output; one that never varies keeps the variance it had."""
+        return replace(self, output_variance=float(y.var()) or self.output_variance)
 
     def unit_cube(self, X: Array) -> Array:
         """The input columns, each scaled to [0, 1] over the data."""

@@ -40,7 +40,7 @@ class Known(Noise):
         return table
 
 
-def _squared(setting: Any) -> Setting:
+def _squared(setting: Any) -> Any:
     if isinstance(setting, Prior):
         return replace(setting, median=np.square(setting.median), spread=2 * setting.spread)
     if isinstance(setting, Fixed | Bounded):
@@ -128,10 +128,7 @@ class ARMA(Noise):
     q: int = 0
 
     def kernel(self, domain: Domain) -> Kernel:
-        if (
-            not all(isinstance(order, int) and order >= 0 for order in (self.p, self.q))
-            or self.p + self.q == 0
-        ):
+        if not all(isinstance(order, int) and order >= 0 for order in (self.p, self.q)) or self.p + self.q == 0:
             raise InputError(f"{self} needs whole orders p and q of 0 or more, not both 0.")
         typical = priors.STARTING_NOISE_SHARE * domain.output_variance
         return Autocorrelation(p=self.p, q=self.q, variance=Prior(typical, priors.NOISE_VARIANCE.spread))

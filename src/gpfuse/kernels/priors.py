@@ -14,12 +14,12 @@ class Belief(NamedTuple):
 
 
 # Very smooth functions want a variance far above that of the data; an unused term wants none.
-VARIANCE = Belief(2.0, 25.0, 16.0)
+VARIANCE = Belief(3.0, 25.0, 16.0)
 # An input that does not matter must be free to reach a thousand times its range.
 LENGTH_SCALE = Belief(1.5, 12.0, 8.0)
 # Exact simulators and noisy experiments must both be plausible, so this spans many decades.
-NOISE_VARIANCE = Belief(5.0, 28.0, 10.0)
-TYPICAL_NOISE_SHARE = 1e-3
+NOISE_VARIANCE = Belief(6.0, 24.0, 14.0)
+TYPICAL_NOISE_SHARE = 1e-5
 # The first guess is noisier than the centre: a fit recovers faster from too much noise than too little.
 STARTING_NOISE_SHARE = 3e-2
 # Log-variance of the noise changes by a few units across an input's range, if it changes at all.

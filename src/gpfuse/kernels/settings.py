@@ -50,7 +50,8 @@ def spread_over(setting: Setting, count: int, name: str) -> list[Any]:
     if isinstance(setting, Fixed | Bounded | Prior):
         fields = [spread_over(field, count, name) for field in vars(setting).values()]
         return [type(setting)(*values) for values in zip(*fields, strict=True)]
-    if not isinstance(setting, Sequence | np.ndarray) or isinstance(setting, str):
+    setting = setting.tolist() if isinstance(setting, np.ndarray) else setting
+    if not isinstance(setting, Sequence) or isinstance(setting, str):
         return [setting] * count
     if len(setting) not in (1, count):
         raise InputError(f"{name} has {len(setting)} values, but {count} are needed.")

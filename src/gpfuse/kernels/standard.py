@@ -1,19 +1,26 @@
 """The built-in kernels. With r² = Σ(xₖ − x'ₖ)²/ℓₖ², each is its variance times the formula in its docstring."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
+
+import numpy as np
 
 from gpfuse.errors import InputError
 from gpfuse.kernels import priors
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.builder import Builder, Factor
 from gpfuse.kernels.domain import Columns, Input
-from gpfuse.kernels.settings import Numbers, Setting, spread_over
+from gpfuse.kernels.settings import Fixed, Numbers, Setting, spread_over
 from gpfuse.numerics import layout
 from gpfuse.numerics.layout import NONE
 
 Feature = tuple[int, int, int, int, float, float]
+
+
+def _listed(columns: Sequence[int | str] | int | str) -> str:
+    return ", ".join(map(str, [columns] if isinstance(columns, int | str) else columns))
 
 
 def _plain(each: Input, scale: int, origin: float) -> list[Feature]:
@@ -39,9 +46,9 @@ class Scaled(Leaf):
     def _scales(self, builder: Builder, inputs: list[Input]) -> list[int]:
         typical = self._typical_scales(inputs)
         if self.shared:
-            return [
-                builder.parameter("length_scale", self.length_scale, max(typical), priors.LENGTH_SCALE)
-            ] * len(inputs)
+            return [builder.parameter("length_scale", self.length_scale, max(typical), priors.LENGTH_SCALE)] * len(
+                inputs
+            )
         settings = spread_over(self.length_scale, len(inputs), "length_scale")
         return [
             builder.parameter("length_scale", setting, scale, priors.LENGTH_SCALE, of=each)
@@ -51,8 +58,7 @@ class Scaled(Leaf):
     def formula(self) -> str:
         if self.columns is None:
             return super().formula()
-        columns = [self.columns] if isinstance(self.columns, int | str) else self.columns
-        return f"{super().formula()}({', '.join(map(str, columns))})"
+        return f"{super().formula()}({_listed(self.columns)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,6 +71,12 @@ class Stationary(Scaled):
 
     def _shape(self, builder: Builder) -> int:
         return NONE
+
+    def formula(self) -> str:
+        if self.warp is None or isinstance(self.bend, Fixed):
+            return super().formula()
+        is_many = isinstance(self.warp, list | tuple) and len(self.warp) > 4
+        return f"{super().formula()}[warped {f'in {np.size(self.warp)} inputs' if is_many else _listed(self.warp)}]"
 
     def factors(self, builder: Builder) -> tuple[Factor, ...]:
         inputs = builder.domain.select(self.columns)
@@ -140,9 +152,7 @@ class Periodic(Scaled):
                 continue
             # It is the Gaussian kernel of the input wrapped round a circle.
             period = builder.parameter("period", next(periods), each.span / 2, priors.PERIOD, of=each)
-            features += [
-                (wave, each.column, scale, period, each.low, 1.0) for wave in (layout.COSINE, layout.SINE)
-            ]
+            features += [(wave, each.column, scale, period, each.low, 1.0) for wave in (layout.COSINE, layout.SINE)]
         return (builder.factor(layout.GAUSSIAN, features),)
 
 

@@ -35,7 +35,7 @@ def fill_covariance(
     left: Array,
     right: Array,
     tables: Array,
-    lower: bool,
+    lower: np.bool_,
     work: Array,
     out: Array,
 ) -> None:
@@ -98,6 +98,4 @@ def add_input_slopes(layout: Layout, theta: Array, left: Array, right: Array, ou
                         feature_derivative(is_dot, own, rate, right[VALUE, feature], at_rest, tile, work)
                         slopes = out[layout.features[feature, 1]]
                         for i in range(tile[0], tile[1]):
-                            add(
-                                slopes[i][first : tile[3]], tile[3] - first, row_of(work[DERIVATIVE], tile, i)
-                            )
+                            add(slopes[i][first : tile[3]], tile[3] - first, row_of(work[DERIVATIVE], tile, i))

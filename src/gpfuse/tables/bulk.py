@@ -66,9 +66,7 @@ def read_in_bulk(path: Path, text: str, separator: str, sample: list[Row]) -> Ta
     return Table(path, columns, body[0].line + np.arange(len(frame)))
 
 
-def _is_regular(
-    frame: pd.DataFrame, data: bytes, start: int, separator: str, positions: dict[str, int]
-) -> bool:
+def _is_regular(frame: pd.DataFrame, data: bytes, start: int, separator: str, positions: dict[str, int]) -> bool:
     """pandas pads short rows and joins quoted lines without a word, so both are checked here."""
     blank = frame.isna().to_numpy()
     if len(frame) != data.count(b"\n", start, -1) + 1 or blank.all(axis=1).any():

@@ -26,9 +26,7 @@ def read_table(path: Path) -> Table:
             raise InputError(f"{path} is over the limit of {MAX_BYTES / 1e9:g} GB; split it or thin it out.")
         data = path.read_bytes()
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be read ({error.strerror}); give the path of a table file."
-        ) from None
+        raise InputError(f"{path} cannot be read ({error.strerror}); give the path of a table file.") from None
     if data.startswith(b"PK\x03\x04"):
         return read_workbook(path, data)
     # The library's own ranking favours prose: it rejects "°C" and turns a valid UTF-8 "Δp" into cp1252.

@@ -28,16 +28,28 @@ class Table:
 
     def find(self, name: str) -> str:
         """The header that matches exactly, or else but for letter case and padding."""
-        if name in self._columns:
-            return name
-        matches = [header for header in self.names if header == name.strip()] or [
-            header for header in self.names if spelling_key(header) == spelling_key(name)
-        ]
+        matches = self._matches(name)
         if len(matches) == 1:
             return matches[0]
         problem = "more than one column like" if matches else "no column"
         choices = ", ".join(map(repr, matches or self.names))
         raise InputError(f"{self.path} has {problem} {name!r}; use one of {choices}.")
+
+    def _matches(self, name: str) -> list[str]:
+        if name.strip() in self._columns:
+            return [name.strip()]
+        return [header for header in self.names if spelling_key(header) == spelling_key(name)]
+
+    def has(self, name: str) -> bool:
+        return bool(self._matches(name))
+
+    def renamed(self, new_names: dict[str, str]) -> "Table":
+        """Old names that this table lacks are passed over, so that one mapping serves several files."""
+        new_names = {self.find(old): new for old, new in new_names.items() if self.has(old)}
+        columns = {new_names.get(name, name): column for name, column in self._columns.items()}
+        if len(columns) < len(self._columns):
+            raise InputError(f"Renaming would give two columns of {self.path} the same name.")
+        return Table(self.path, columns, self.lines, self._rows)
 
     def numbers(self, name: str, allow_empty: bool = False) -> np.ndarray:
         """The column as finite float64, with NaN for empty cells if they are allowed."""

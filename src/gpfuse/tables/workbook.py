@@ -34,9 +34,7 @@ def _sheets(path: Path, data: bytes) -> dict[str, list[Row]]:
         if any(cell.data_type == "f" for grid in formulas.values() for row in grid for cell in row):
             sheets = _load(data, results=True)
     except Exception:  # openpyxl passes on whatever its zip and XML readers raise.
-        raise InputError(
-            f"{path} is damaged or is not an xlsx workbook; save it again as xlsx or CSV."
-        ) from None
+        raise InputError(f"{path} is damaged or is not an xlsx workbook; save it again as xlsx or CSV.") from None
     return {title: _rows(path, grid, formulas[title]) for title, grid in sheets.items()}
 
 

@@ -1,0 +1,1 @@
+"""gpfuse beside its peers. Run `make bench ARGS=--help`."""

@@ -1,0 +1,3 @@
+from gpfuse.cli import main
+
+main()

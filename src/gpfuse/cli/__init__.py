@@ -1,0 +1,41 @@
+"""The command line: arguments and printing. Numerical libraries are imported only once a command runs."""
+
+import sys
+
+import typer
+
+from gpfuse import __version__
+from gpfuse.cli import fitting, using
+from gpfuse.errors import InputError
+
+app = typer.Typer(
+    help="Gaussian-process models from a few accurate runs and many cheap ones.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (fitting.fit, using.predict, using.check, fitting.compare):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"gpfuse {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}")

@@ -1,0 +1,52 @@
+"""Messages and progress go to stderr, so that stdout holds only data."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpfuse import progress
+from gpfuse.errors import InputError
+from gpfuse.files import require_writable
+
+_SECONDS_BETWEEN_LOG_LINES = 5.0
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def split_list(text: str | None) -> list[str]:
+    return [item.strip() for item in (text or "").split(",") if item.strip()]
+
+
+def require_output(path: Path | None, inputs: list[Path]) -> None:
+    """Refuse before a long fit, not after it."""
+    if path is not None:
+        target = require_writable(path)
+        if target.exists() and any(each.exists() and target.samefile(each) for each in inputs):
+            raise InputError(f"{path} is also an input; write to another file.")
+
+
+@contextmanager
+def showing_progress(task: str) -> Iterator[None]:
+    """A live line on a terminal; in a log, a line every few seconds."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        with Console(stderr=True).status(task) as status:  # noqa: SIM117
+            with progress.listening(lambda message: status.update(Text(f"{task}: {message}"))):
+                yield
+        return
+    last = time.monotonic()
+
+    def log(message: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > _SECONDS_BETWEEN_LOG_LINES:
+            last = time.monotonic()
+            say(f"{task}: {message}")
+
+    with progress.listening(log):
+        yield

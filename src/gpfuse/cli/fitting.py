@@ -1,0 +1,100 @@
+"""The commands that learn from a table of runs."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from gpfuse.cli import options
+from gpfuse.cli.console import require_output, say, showing_progress, split_list
+from gpfuse.cli.options import text
+from gpfuse.errors import InputError
+
+
+def fit(
+    files: options.Files,
+    inputs: options.Inputs = None,
+    output: options.Output = None,
+    source: Annotated[str | None, text("The column that says which source each run is from.", "COLUMN")] = None,
+    source_columns: Annotated[str | None, text("For a table with an output column for each source.", "A,B")] = None,
+    target: Annotated[str | None, text("The accurate source.", "LABEL")] = None,
+    save: Annotated[Path | None, Option(help="Save the model here.", show_default=False)] = None,
+    kernel: Annotated[str, Option(help="auto, or names such as Matern52 joined by + and *.")] = "auto",
+    noise: options.Noise = None,
+    noise_column: Annotated[str | None, text("Each run's known standard deviation.", "COLUMN")] = None,
+    time: Annotated[str | None, text("The times for ARMA noise. Default: the order of the rows.", "COLUMN")] = None,
+    categorical: options.Categorical = None,
+    rename: options.Rename = None,
+    structure: Annotated[str, Option(help="auto, linear, varying, star or nonlinear.")] = "auto",
+    order: Annotated[str | None, text("The sources from the cheapest to the target.", "A,B")] = None,
+    solver: Annotated[str, Option(help="auto or exact.")] = "auto",
+    seed: options.Seed = 0,
+) -> None:
+    """Fit a model to runs, and print what it learned."""
+    from gpfuse import GP, MultiFidelityGP
+    from gpfuse.cli.choices import parse_kernel, parse_noise
+    from gpfuse.cli.runs import Layout, matching, read_runs, split_argument
+    from gpfuse.estimators.observations import ConflictingRows
+    from gpfuse.estimators.summary import summarise
+
+    require_output(save, [split_argument(argument)[1] for argument in files])
+    runs = read_runs(files, Layout(inputs, output, source, source_columns, categorical, noise_column, time, rename))
+    labels = [] if runs.source is None else runs.source.unique().tolist()
+    shared = {"kernel": parse_kernel(kernel), "noise": parse_noise(noise or [], labels), "solver": solver}
+    model: Any = GP(random_state=seed, **shared)
+    y, extras = runs.y, {"y_std": runs.y_std, "time": runs.time}
+    if runs.source is not None:
+        ordered = [matching(label, labels, "source") for label in split_list(order)] or None
+        target = matching(target, labels, "source") if target else ordered[-1] if ordered else None
+        if target is None and len(labels) > 1:
+            raise InputError(f"Say which source is the accurate one with --target: {', '.join(labels[:12])}.")
+        if source_columns:
+            y = y.rename(next(part.outputs[0] for part in runs.parts if target in (None, part.label)))
+        model = MultiFidelityGP(target, structure, ordered, random_state=seed, **shared)
+        extras["source"] = runs.source
+    elif target or order or structure != "auto":
+        raise InputError("--target, --order and --structure need sources: use --source COLUMN or label=file.")
+    with showing_progress("Fitting"):
+        try:
+            model.fit(runs.X, y, **extras)
+        except ConflictingRows as conflict:
+            places = " and ".join(map(runs.place, conflict.rows))
+            raise InputError(
+                f"The runs on {places} have the same inputs and different outputs, which exact data cannot."
+            ) from None
+        if save is not None:
+            model.save(save)
+        summary = summarise(model, runs.place)
+    print(summary)
+    say(f"Saved {save}." if save else "The model was not saved; add --save FILE to keep it.")
+
+
+def compare(
+    files: options.Files,
+    inputs: options.Inputs = None,
+    output: options.Output = None,
+    kernels: Annotated[str | None, text("Names joined by + and *. Default: the five stationary ones.", "A,B")] = None,
+    votes: Annotated[int, Option(help="Also let this many random splits vote.", min=0)] = 0,
+    metric: Annotated[str, Option(help="For the vote: error, variance, log_likelihood or leave_one_out.")] = "error",
+    noise: options.Noise = None,
+    categorical: options.Categorical = None,
+    rename: options.Rename = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Score kernels on one source's runs; CSV on stdout, the most likely first."""
+    from gpfuse import compare_kernels, vote_kernels
+    from gpfuse.cli.choices import parse_kernel, parse_noise
+    from gpfuse.cli.runs import Layout, read_runs
+    from gpfuse.tables import write_csv
+
+    runs = read_runs(files, Layout(inputs, output, categorical=categorical, rename=rename))
+    if runs.source is not None:
+        raise InputError("compare takes the runs of one source; leave out the labels.")
+    candidates = [parse_kernel(name) for name in split_list(kernels)] or None
+    shared = {"random_state": seed, "noise": parse_noise(noise or [], [])}
+    with showing_progress("Comparing"):
+        table = compare_kernels(runs.X, runs.y, candidates, **shared)
+        if votes:
+            table["votes"] = vote_kernels(runs.X, runs.y, candidates, metric, votes, **shared).tally
+    write_csv(table.reset_index(), sys.stdout)

@@ -1,0 +1,1 @@
+"""The public models: validation, units, summaries and saving."""

@@ -1,0 +1,126 @@
+"""How good a fitted model is and what it rests on, as numbers for the summary, the plots and the report."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpfuse import progress
+from gpfuse.arrays import Array
+from gpfuse.estimators.base import Surrogate
+from gpfuse.estimators.fitted import Output
+from gpfuse.inference.fitting import subset_order
+from gpfuse.inference.model import Data
+from gpfuse.inference.posterior import Posterior
+from gpfuse.kernels.domain import ROW, SOURCE, Domain
+
+Z95 = 1.959963984540054
+_FEWEST_ROWS_TO_TELL = 5
+_PROBES = 256
+
+
+class Accuracy(NamedTuple):
+    """Predictions of measurements that the model had not seen."""
+
+    actual: Array
+    mean: Array
+    std: Array
+
+    @property
+    def error(self) -> float:
+        """The root mean square."""
+        return float(np.sqrt(np.mean((self.actual - self.mean) ** 2)))
+
+    @property
+    def relative_error(self) -> float:
+        """Over the spread of the measurements; NaN if they have none."""
+        return self.error / float(self.actual.std()) if np.ptp(self.actual) else np.nan
+
+    @property
+    def coverage(self) -> float:
+        return float(np.mean(np.abs(self.actual - self.mean) <= Z95 * self.std))
+
+
+class Help(NamedTuple):
+    source: Any
+    error_without: float
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Assessment:
+    name: str
+    rows: dict[Any, int]
+    """Used from each source."""
+    outliers: list[int]
+    accuracy: Accuracy
+    """The target's, by leave-one-out."""
+    importance: dict[str, float]
+    helps: list[Help]
+
+
+def _accuracy(posterior: Posterior, source: int, offset: float) -> Accuracy:
+    data, (mean, variance) = posterior.data, posterior.leave_one_out()
+    rows = np.flatnonzero(data.X[:, SOURCE] == source)
+    rows = rows[np.argsort(data.X[rows, ROW])]
+    return Accuracy(data.y[rows] + offset, mean[rows] + offset, np.sqrt(variance[rows]))
+
+
+def _importance(posterior: Posterior, domain: Domain, target: int) -> dict[str, float]:
+    """The share of the mean's variance that goes when an input is known: Jansen's total effect, on the data."""
+    X = posterior.data.X[np.resize(subset_order(domain, posterior.data)[:_PROBES], _PROBES)]
+    X[:, SOURCE] = target
+    mean, others, shares = posterior.predict_mean(X), X[np.random.default_rng(0).permutation(_PROBES)], {}
+    for each in domain.inputs:
+        changed = X.copy()
+        changed[:, each.columns] = others[:, each.columns]
+        shares[each.name] = float(np.mean((posterior.predict_mean(changed) - mean) ** 2) / (2 * mean.var() or 1.0))
+    total = max(sum(shares.values()), 1.0)
+    return {name: share / total for name, share in sorted(shares.items(), key=lambda item: -item[1])}
+
+
+def _verdict(with_it: Accuracy, without: Accuracy) -> str:
+    rows = len(with_it.actual)
+    if rows < _FEWEST_ROWS_TO_TELL or len(without.actual) != rows:
+        return "too few accurate rows to tell" if rows < _FEWEST_ROWS_TO_TELL else "it changed which rows are outliers"
+    gains = np.abs(without.actual - without.mean) - np.abs(with_it.actual - with_it.mean)
+    is_clear = abs(gains.mean()) > 1.5 * gains.std(ddof=1) / np.sqrt(rows)
+    ratio = with_it.error / (without.error or np.inf)
+    if 0.85 < ratio < 1 / 0.85 or not without.error:
+        return "it made little difference"
+    if not (is_clear or ratio < 1 / 3):
+        return "too few accurate rows to tell"
+    return "it helped" if ratio < 1 else "it did not help"
+
+
+def _help(model: Surrogate, output: Output, source: int, with_it: Accuracy) -> Help:
+    label, inputs = model.fitted_.sources[source], model.fitted_.encoder.inputs
+    progress.report(f"refitting without {label}")
+    data = output.posterior.data
+    data = data.take(data.X[:, SOURCE] != source)
+    X = data.X.copy()
+    X[:, SOURCE] -= X[:, SOURCE] > source
+    recipes = output.recipes[:source] + output.recipes[source + 1 :]
+    domains = [Domain(inputs, 1.0).for_output(data.y[X[:, SOURCE] == index]) for index in range(len(recipes))]
+    without = _accuracy(model.learn(recipes, domains, Data(X, data.y))[0], len(recipes) - 1, output.offsets[-1])
+    return Help(label, without.error, _verdict(with_it, without))
+
+
+def assess(model: Surrogate) -> list[Assessment]:
+    """One for each output. With several sources it refits without each cheap one."""
+    state, assessments = model._state, []
+    target = len(state.sources) - 1
+    for output in state.outputs:
+        X = output.posterior.data.X
+        accuracy = _accuracy(output.posterior, target, output.offsets[-1])
+        assessments.append(
+            Assessment(
+                output.name,
+                dict(zip(state.sources, np.bincount(X[:, SOURCE].astype(int)).tolist(), strict=True)),
+                np.setdiff1d(np.arange(state.rows), X[:, ROW].astype(int)).tolist(),
+                accuracy,
+                _importance(output.posterior, Domain(state.encoder.inputs, 1.0), target),
+                [_help(model, output, source, accuracy) for source in range(target)],
+            )
+        )
+    return assessments

@@ -1,0 +1,161 @@
+"""From a user's array or DataFrame to the X of the layers below, with a message for whatever is wrong."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from gpfuse.arrays import Array
+from gpfuse.errors import InputError
+from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, ROW, STEP, Input
+
+MOST_CATEGORIES = 200
+# Squares, and sums of squares, must stay finite.
+LARGEST_MAGNITUDE = 1e100
+
+
+def is_frame(X: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
+
+
+def require_finite(values: Array, what: str, column_names: list[str] | None = None) -> None:
+    if not np.abs(values).max(initial=0.0) < LARGEST_MAGNITUDE:
+        row, *column = np.argwhere(~(np.abs(values) < LARGEST_MAGNITUDE))[0]
+        value = values[row, *column]
+        where = f"row {row}" + (f", column {column_names[column[0]] if column_names else column[0]}" if column else "")
+        remedy = "rescale it" if np.isfinite(value) else "drop or fill that row"
+        raise InputError(f"{what} has {'NaN' if np.isnan(value) else value} in {where}; {remedy}.")
+
+
+def _split(X: Any) -> tuple[list[str] | None, Array | list[Any]]:
+    """The column names, if any; and a float matrix or, if some columns may be categories, a list of columns."""
+    if is_frame(X):
+        names = [str(name) for name in X.columns]
+        if len(set(names)) < len(names):
+            raise InputError(f"X has more than one column named {max(names, key=names.count)!r}.")
+        if X.empty:
+            raise InputError(f"X is empty: its shape is {X.shape}.")
+        is_numeric = all(getattr(kind, "kind", "O") in "fiub" for kind in X.dtypes)
+        columns = X.to_numpy(dtype=float, na_value=np.nan) if is_numeric else [X[name] for name in X.columns]
+        return names if all(isinstance(name, str) for name in X.columns) else None, columns
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == np.float64):
+        X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    return None, X.astype(float, copy=False) if X.dtype.kind in "fiub" else list(X.T)
+
+
+def _as_number(cell: Any) -> float | None:
+    try:
+        return float(cell)
+    except ValueError:
+        return None
+
+
+def _numbers(column: Any, name: str) -> Array:
+    if column.dtype.kind in "mM":
+        raise InputError(f"Column {name} holds dates or durations; give it as a number, such as days since the start.")
+    cells = column.to_numpy(dtype=object, na_value=np.nan) if hasattr(column, "to_numpy") else column
+    try:
+        return cells.astype(float)
+    except ValueError:
+        row = next(row for row, cell in enumerate(cells) if _as_number(cell) is None)
+        raise InputError(f"X has {str(cells[row])!r} in row {row}, column {name}, where a number is needed.") from None
+
+
+def _labels(column: Any, name: str) -> np.ndarray:
+    missing = column.isna().to_numpy() if hasattr(column, "isna") else [cell is None or cell != cell for cell in column]
+    if np.any(missing):
+        raise InputError(f"X has NaN in row {np.argmax(missing)}, column {name}; drop or fill that row.")
+    return np.asarray(column).astype(str)
+
+
+def _is_categorical(column: Any) -> bool:
+    """Text, unless it is mostly numbers: then the rest are mistyped cells, not categories."""
+    if column.dtype.name == "category" or column.dtype.kind not in "OUST":
+        return bool(column.dtype.name == "category")
+    words = [cell for cell in np.asarray(column) if isinstance(cell, str) and _as_number(cell) is None]
+    return 2 * len(words) > len(column)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    inputs: tuple[Input, ...]
+    has_names: bool
+
+    @classmethod
+    def learn(cls, X: Any) -> tuple["Encoder", Array]:
+        names, columns = _split(X)
+        count = len(columns) if isinstance(columns, list) else columns.shape[1]
+        inputs, at = [], FIRST_INPUT
+        for index, name in enumerate(names or [f"x{index}" for index in range(count)]):
+            categories: tuple[str, ...] = ()
+            if isinstance(columns, list) and _is_categorical(columns[index]):
+                categories = tuple(np.unique(_labels(columns[index], name)).tolist())
+                if len(categories) > MOST_CATEGORIES:
+                    raise InputError(
+                        f"Column {name} has {len(categories):,} different labels and the limit is "
+                        f"{MOST_CATEGORIES}; if it names the rows, leave it out of the inputs."
+                    )
+            inputs.append(Input(name, at, categories=categories))
+            at += len(categories) or 1
+        encoded = cls(tuple(inputs), names is not None)._fill(columns)
+        low, high = encoded.min(axis=0).tolist(), encoded.max(axis=0).tolist()
+        ranged = (Input(e.name, e.column, low[e.column], high[e.column], e.categories) for e in inputs)
+        return cls(tuple(ranged), names is not None), encoded
+
+    def encode(self, X: Any, owner: str = "the model") -> Array:
+        """Columns are matched by name where both sides have names, and otherwise by position."""
+        if self.has_names and is_frame(X):
+            if missing := [each.name for each in self.inputs if each.name not in X.columns]:
+                raise InputError(f"X has no column {missing[0]!r}; its columns are {', '.join(map(str, X.columns))}.")
+            X = X[[each.name for each in self.inputs]]
+        columns = _split(X)[1]
+        count = len(columns) if isinstance(columns, list) else columns.shape[1]
+        if count != len(self.inputs):
+            raise InputError(f"X has {count} features, but {owner} is expecting {len(self.inputs)} features as input.")
+        return self._fill(columns)
+
+    def _fill(self, columns: Array | list[Any]) -> Array:
+        rows = len(columns[0]) if isinstance(columns, list) else len(columns)
+        out = np.zeros((rows, self.inputs[-1].columns.stop))
+        out[:, ROW] = out[:, STEP] = np.arange(rows)
+        out[:, KNOWN_VARIANCE] = np.nan
+        if isinstance(columns, list) or any(each.categories for each in self.inputs):
+            for each, column in zip(self.inputs, columns if isinstance(columns, list) else columns.T, strict=True):
+                if each.categories:
+                    out[np.arange(rows), each.column + _codes(each, column)] = 1.0
+                else:
+                    out[:, each.column] = _numbers(column, each.name)
+        else:
+            out[:, FIRST_INPUT:] = columns
+        require_finite(out[:, FIRST_INPUT:], "X", [each.name for each in self.inputs for _ in each.columns])
+        return out
+
+    def decode(self, X: Array) -> Any:
+        """Encoded rows as a DataFrame of the user's inputs."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            {
+                each.name: np.array(each.categories, dtype=object)[X[:, each.columns].argmax(axis=1)]
+                if each.categories
+                else X[:, each.column]
+                for each in self.inputs
+            }
+        )
+
+
+def _codes(each: Input, column: Any) -> np.ndarray:
+    labels, categories = _labels(column, each.name), np.array(each.categories)
+    if column.dtype.kind == "f":  # whole-number categories come back from most tools as floats
+        labels = np.where(np.isin(labels, categories), labels, [label.removesuffix(".0") for label in labels])
+    order = np.argsort(categories)
+    codes = order[np.minimum(np.searchsorted(categories[order], labels), len(categories) - 1)]
+    if (unseen := categories[codes] != labels).any():
+        row = int(unseen.argmax())
+        raise InputError(
+            f"X has {str(labels[row])!r} in row {row}, column {each.name}, which the model has not seen; "
+            f"it knows {', '.join(each.categories[:12])}{', …' * (len(categories) > 12)}."
+        )
+    return codes

@@ -1,0 +1,61 @@
+"""A fitted model in a dozen lines."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from gpfuse.estimators import findings
+from gpfuse.estimators.assessment import Accuracy, Assessment, assess
+from gpfuse.estimators.base import Surrogate
+from gpfuse.estimators.fitted import Fitted, Output
+
+_MATTERS = 0.01
+
+
+class Text(str):
+    """Shown as it is, not quoted, at a prompt or in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def accuracy_text(accuracy: Accuracy) -> str:
+    share = "" if math.isnan(accuracy.relative_error) else f" ({accuracy.relative_error:.1%} of the spread)"
+    held = f"the 95% interval held {accuracy.coverage:.0%} of {len(accuracy.actual):,} rows"
+    return f"error {accuracy.error:.3g}{share}; {held}"
+
+
+def facts(
+    state: Fitted, output: Output, assessment: Assessment, name_row: Callable[[int], str]
+) -> Iterator[tuple[str, str]]:
+    """Headings and their text; empty text is not shown."""
+    is_single, base = len(state.sources) == 1, output.choices[0]
+    of = [""] if is_single else [f"{label} " for label in state.sources]
+    counts = zip(of, assessment.rows.values(), strict=True)
+    yield "Output", output.name + ("" if is_single else f", as {state.sources[-1]} gives it")
+    yield "Rows", ", ".join(f"{label}{count:,}" for label, count in counts)
+    yield "Inputs", ", ".join(each.name + " (category)" * bool(each.categories) for each in state.encoder.inputs)
+    shares = assessment.importance.items()
+    yield "Inputs that matter", ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= _MATTERS)
+    whose = "" if is_single or len(output.choices) == 1 else f" of {state.sources[0]}"
+    yield f"Kernel{whose}", findings.kernel_text(base)
+    yield "Length scales", findings.parameters_text(base, "length_scale")
+    yield "Period", findings.parameters_text(base, "period")
+    yield "Runners-up (log evidence)", findings.runners_up_text(base)
+    yield "Solver", base.solver
+    yield "Noise (std)", "; ".join(label + findings.noise_text(output, at) for at, label in enumerate(of))
+    yield "Outliers set aside", ", ".join(map(name_row, assessment.outliers))
+    for line in findings.link_texts(output, state.sources):
+        yield "Link", line
+    yield "Leave-one-out", accuracy_text(assessment.accuracy)
+    for each in assessment.helps:
+        errors = f"error {assessment.accuracy.error:.3g} with it, {each.error_without:.3g} without"
+        yield f"Did {each.source} help?", f"{each.verdict} ({errors})"
+
+
+def summarise(model: Surrogate, name_row: Callable[[int], str] = "row {}".format) -> Text:
+    blocks = []
+    for output, assessment in zip(model._state.outputs, assess(model), strict=True):
+        lines = [(heading, text) for heading, text in facts(model.fitted_, output, assessment, name_row) if text]
+        width = max(len(heading) for heading, _ in lines)
+        blocks.append("\n".join(f"{heading:{width}}  {text}" for heading, text in lines))
+    return Text("\n\n".join(blocks))

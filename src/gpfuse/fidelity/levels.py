@@ -1,0 +1,94 @@
+"""Fit the sources one at a time, from the cheapest up, each on top of those before it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gpfuse import progress
+from gpfuse.fidelity import scales
+from gpfuse.fidelity.carried import Inheritance
+from gpfuse.fidelity.links import ADDITIVE, ODDS_OF_NO_LINK, STRUCTURES, Link
+from gpfuse.fidelity.stacked import Stacked
+from gpfuse.inference.fitting import fit
+from gpfuse.inference.model import Data
+from gpfuse.inference.posterior import Posterior
+from gpfuse.inference.sampler import Effort
+from gpfuse.kernels import Kernel
+from gpfuse.kernels.domain import SOURCE, Domain
+from gpfuse.selection.automatic import average, choose, choose_from, sampled_choice
+from gpfuse.selection.outliers import without_outliers
+from gpfuse.selection.recipe import Choice, Recipe
+
+_MOST_ROWS_TO_SAMPLE = 60
+# Each costs two more evaluations of the cheap mean for every prediction.
+_MOST_MOVED_INPUTS = 10
+
+
+def _parents(structure: str, source: int, is_target: bool, is_ordered: bool) -> tuple[int, ...]:
+    """With no order given, each source may lean on all before it, and the data decide on which."""
+    if structure == "star":
+        return tuple(range(source)) if is_target else ()
+    return (source - 1,) if is_ordered or structure != "auto" else tuple(range(source))
+
+
+def _effort(parameters: int) -> Effort:
+    return Effort(population=128, moves=3 + min(parameters // 4, 7))
+
+
+def _link(recipe: Recipe, domain: Domain, inheritance: Inheritance, own: Data, cheapest: Kernel) -> Link:
+    means, slopes, scatter = scales.inherited_inputs(inheritance)
+    domain = scales.widened(domain, means, own)
+    links, link_variances = scales.estimate_links(domain, means, own)
+    inheritance = replace(inheritance, links=links, link_variances=link_variances)
+    return Link(replace(recipe, outliers=False, solver="exact"), domain, inheritance, means, slopes, scatter, cheapest)
+
+
+def _choose_link(structure: str, link: Link, own: Data) -> Choice:
+    recipe, rng = link.recipe, np.random.default_rng(link.recipe.seed)
+    is_few = recipe.hyperparameters == "auto" and len(own) <= _MOST_ROWS_TO_SAMPLE and recipe.optimizer is None
+    weighed = []
+    for each in STRUCTURES[structure]:
+        model = link.model(each)
+        if is_few or recipe.hyperparameters == "sample":
+            choice = sampled_choice(model, own, _effort(int((model.space.lower < model.space.upper).sum())), rng)
+        else:
+            choice = choose_from(replace(recipe, kernel=model.kernel), model, own)
+        weighed.append((choice, each.odds))
+    if structure == "auto" and len(own) >= 4 and np.ptp(own.y):
+        weighed.append((choose(recipe, link.domain, own), ODDS_OF_NO_LINK))
+    choices = [replace(choice, evidence=choice.evidence + math.log(odds)) for choice, odds in weighed]
+    return average(sorted(choices, key=lambda choice: -choice.evidence))
+
+
+def _stack(
+    structure: str, recipe: Recipe, domain: Domain, inheritance: Inheritance, own: Data, cheapest: Kernel
+) -> tuple[Choice, Inheritance]:
+    if structure == "auto" and scales.may_share_scatter(inheritance, own):
+        inheritance = replace(inheritance, shares_scatter=True)
+    own = Data(inheritance.augment(own.X), own.y)
+    link = _link(recipe, domain, inheritance, own, cheapest)
+    if recipe.outliers and len(kept := without_outliers(fit(link.model(ADDITIVE), own)).posterior.data) < len(own):
+        own, link = kept, _link(recipe, domain.for_output(kept.y), inheritance, kept, cheapest)
+    return _choose_link(structure, link, own), link.inheritance
+
+
+def fit_levels(
+    structure: str, recipes: tuple[Recipe, ...], domains: list[Domain], data: Data, is_ordered: bool
+) -> tuple[Posterior, tuple[Choice, ...]]:
+    """The posterior over all sources, and each source's own fit."""
+    choices = [choose(recipes[0], domains[0], data.take(data.X[:, SOURCE] == 0))]
+    posterior, cheapest = choices[0].posterior, choices[0].model.kernel_at(choices[0].theta)
+    numeric = tuple(domains[0].numeric)
+    moved = numeric if structure == "auto" and len(numeric) <= _MOST_MOVED_INPUTS else ()
+    for source in range(1, len(recipes)):
+        progress.report(f"linking source {source + 1} of {len(recipes)}")
+        own, recipe, inheritance = data.take(data.X[:, SOURCE] == source), recipes[source], None
+        if parents := _parents(structure, source, source == len(recipes) - 1, is_ordered):
+            unlinked = Inheritance(posterior, parents, moved, False, np.zeros(len(parents)), np.zeros(len(parents)))
+            choice, inheritance = _stack(structure, recipe, domains[source], unlinked, own, cheapest)
+        else:
+            choice = choose(recipe, domains[source], own)
+        posterior = Stacked(posterior, source, choice.posterior, inheritance)
+        choices.append(choice)
+    return posterior, tuple(choices)

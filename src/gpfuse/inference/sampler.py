@@ -1,0 +1,172 @@
+"""Samples of the hyperparameters, and the model's evidence, by sequential Monte Carlo.
+
+A population is carried from an easy distribution to the posterior in tempered stages, with Metropolis
+moves at each. Every move is one compiled call for the whole population, which is what makes small
+tables fast. A variance that may be exactly zero gets one more coordinate: a normal variable that
+switches it off below a threshold.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from gpfuse import progress
+from gpfuse.arrays import Array
+from gpfuse.errors import InputError
+from gpfuse.inference.mixture import evenly_chosen
+from gpfuse.inference.model import Space
+from gpfuse.inference.newton import Optimum
+from gpfuse.inference.objective import Likelihood
+from gpfuse.numerics.threads import threads_for
+
+# The share of the population that each stage's reweighting leaves effective.
+_SURVIVING_SHARE = 0.4
+_STEP_LADDER = 0.75 ** np.arange(110)
+_MOST_STAGES = 60
+# Laplace's approximation is widened, so that its tails cover the posterior's.
+_WIDENING = 1.3
+_GUIDED_SHARE = 0.7
+
+
+class Effort(NamedTuple):
+    population: int
+    moves: int
+    """At each stage."""
+
+
+class Samples(NamedTuple):
+    thetas: Array
+    losses: Array
+    evidence: float
+
+
+class _Coordinates:
+    """The free parameters in units of their priors, then the switches: all standard normal a priori."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.free, self.switched = np.flatnonzero(space.lower < space.upper), np.flatnonzero(space.off)
+        self.centre, self.spread = space.centre[self.free], space.spread[self.free]
+        unbounded = np.full(len(self.switched), 8.0)
+        self.lower = np.r_[(space.lower[self.free] - self.centre) / self.spread, -unbounded]
+        self.upper = np.r_[(space.upper[self.free] - self.centre) / self.spread, unbounded]
+        self._thresholds = ndtri(space.off[self.switched])
+        self._below, self._mass = ndtr(self.lower), ndtr(self.upper) - ndtr(self.lower)
+        self.log_mass = float(np.log(self._mass).sum())
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return ndtri(self._below + self._mass * rng.random((count, len(self._mass))))
+
+    def thetas(self, points: Array) -> Array:
+        thetas = np.repeat(self.space.start[None], len(points), axis=0)
+        thetas[:, self.free] = self.centre + self.spread * points[:, : len(self.free)]
+        if len(self.switched):
+            is_on = points[:, len(self.free) :] > self._thresholds
+            thetas[:, self.switched] = np.where(is_on, thetas[:, self.switched], -np.inf)
+        return thetas
+
+
+class _Guide:
+    """Where the population starts: mostly around an optimum, and partly in the prior, to find other modes."""
+
+    def __init__(self, coordinates: _Coordinates, optimum: Optimum | None) -> None:
+        self.coordinates, self.mode = coordinates, None
+        if optimum is not None and optimum.curvature is not None and not len(coordinates.switched):
+            free, spread = coordinates.free, coordinates.spread
+            sharpness, self.axes = np.linalg.eigh(spread[:, None] * optimum.curvature[np.ix_(free, free)] * spread)
+            self.widths = _WIDENING / np.sqrt(np.maximum(sharpness, _WIDENING**2))
+            self.mode = (optimum.theta[free] - coordinates.centre) / spread
+            self._whitener = self.axes / self.widths
+            self._log_height = np.log(_GUIDED_SHARE) - np.log(self.widths).sum() + coordinates.log_mass
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        points = self.coordinates.draw(count, rng)
+        if self.mode is not None:
+            guided = round(_GUIDED_SHARE * count)
+            points[:guided] = self.mode + (rng.standard_normal((guided, len(self.mode))) * self.widths) @ self.axes.T
+        return points
+
+    def log_ratio(self, points: Array, log_prior: Array) -> Array:
+        """Its density over the prior's."""
+        if self.mode is None:
+            return np.zeros(len(points))
+        log_density = self._log_height + _log_normal((points - self.mode) @ self._whitener)
+        return np.logaddexp(log_density - log_prior, np.log(1 - _GUIDED_SHARE))
+
+
+def _log_normal(points: Array) -> Array:
+    return -0.5 * np.einsum("ij,ij->i", points, points)
+
+
+class _Population:
+    """Each row of `state` is a point, then its log prior, its guide's log ratio and its log weight."""
+
+    def __init__(self, likelihood: Likelihood, optimum: Optimum | None, size: int, rng: np.random.Generator) -> None:
+        self.likelihood, self.rng = likelihood, rng
+        self.coordinates = _Coordinates(likelihood.model.space)
+        self.guide = _Guide(self.coordinates, optimum)
+        self.state = self._evaluate(self.guide.draw(size, rng))
+        self._stride = 0.8
+
+    def _evaluate(self, points: Array) -> Array:
+        coordinates, state = self.coordinates, np.empty((len(points), points.shape[1] + 3))
+        inside = np.clip(points, coordinates.lower, coordinates.upper)
+        state[:, :-3], state[:, -3] = points, _log_normal(points)
+        state[:, -2] = self.guide.log_ratio(points, state[:, -3])
+        state[:, -1] = -self.likelihood.losses(coordinates.thetas(inside)) - state[:, -2]
+        state[(inside != points).any(axis=1), -1] = -np.inf
+        return state
+
+    def reweigh(self, most: float) -> tuple[float, float]:
+        """Take the longest step in temperature that enough points survive; return it and its log evidence."""
+        log_weights = self.state[:, -1]
+        peak = log_weights.max()
+        if not np.isfinite(peak):
+            raise InputError("The covariance is not positive definite for any sampled hyperparameters.")
+        weights = np.exp(np.outer(most * _STEP_LADDER, log_weights - peak))
+        effective = weights.sum(axis=1) ** 2 / np.einsum("ij,ij->i", weights, weights)
+        rung = int(np.argmax(effective >= _SURVIVING_SHARE * effective[-1]))
+        self.state = self.state[evenly_chosen(weights[rung], len(log_weights), self.rng.random())]
+        step = most * _STEP_LADDER[rung]
+        return step, step * peak + np.log(weights[rung].mean())
+
+    def move(self, heat: float, moves: int) -> None:
+        """Three in four points step along the difference of two others; the rest redraw a little from the prior."""
+        rng, state = self.rng, self.state
+        size, width = len(state), state.shape[1] - 3
+        for _ in range(moves):
+            points, uniform = state[:, :-3], rng.random((5, size))
+            redraws = uniform[0] < 0.25
+            # From one coordinate to all, because switches move best alone and correlated scales together.
+            share = np.where(redraws, 1.0 / width, uniform[1] ** 2)
+            changed = rng.random((size, width)) < share[:, None]
+            changed[np.arange(size), rng.integers(width, size=size)] = True
+            first, second = (uniform[2:4] * size).astype(np.int64)
+            stride = self._stride * 1.7 / np.sqrt(changed.sum(axis=1, keepdims=True))
+            stepped = points + stride * (points[first] - points[second])
+            proposed = self._evaluate(
+                np.where(changed, np.where(redraws[:, None], self.coordinates.draw(size, rng), stepped), points)
+            )
+            change = proposed[:, -3:] - state[:, -3:]
+            accepted = np.log(uniform[4]) < ~redraws * change[:, 0] + change[:, 1] + heat * change[:, 2]
+            state[accepted] = proposed[accepted]
+            rate = np.count_nonzero(accepted & ~redraws) / (0.75 * size)
+            self._stride = min(self._stride * np.exp(rate - 0.3), 1.0)
+
+
+def sample(likelihood: Likelihood, effort: Effort, rng: np.random.Generator, near: Optimum | None = None) -> Samples:
+    """Equally weighted draws of θ. An optimum to start `near` saves stages."""
+    with threads_for(len(likelihood.data)):
+        population = _Population(likelihood, near, effort.population, rng)
+        heat = evidence = 0.0
+        for stage in range(1, _MOST_STAGES + 1):
+            progress.report(f"sampling hyperparameters, stage {stage}")
+            step, gained = population.reweigh(1.0 - heat)
+            is_last = step == 1.0 - heat
+            heat, evidence = heat + step, evidence + gained
+            population.move(heat, effort.moves + (2 if is_last else 0))
+            if is_last:
+                break
+    state = population.state[rng.permutation(effort.population)]
+    return Samples(population.coordinates.thetas(state[:, :-3]), -state[:, -1] - state[:, -2], float(evidence))

@@ -1,0 +1,100 @@
+"""From a recipe and one source's rows to a posterior: guard, search, tune, and average."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from gpfuse.inference.exact import ExactLikelihood, ExactPosterior, jitter_for
+from gpfuse.inference.fitting import Fit, fit, subset_order
+from gpfuse.inference.mixture import Mixture, mix
+from gpfuse.inference.model import Data, Model
+from gpfuse.inference.newton import Optimum
+from gpfuse.inference.sampler import Effort, sample
+from gpfuse.kernels.domain import Domain
+from gpfuse.selection.kernel_search import KernelSearch
+from gpfuse.selection.outliers import without_outliers
+from gpfuse.selection.recipe import Choice, Ranked, Recipe
+
+MEMBERS = 32
+_EFFORT = Effort(population=64, moves=2)
+_MOST_SAMPLED_KERNELS = 3
+# Evidence this far behind the best gives a weight of under 2%.
+_HOPELESS = 3.0
+# Plain Bayesian weights let a few percent of a poor model swamp the error of a nearly exact one.
+_SHARPNESS = 1.5
+
+
+def too_few_rows(domain: Domain, rows: int) -> bool:
+    """Whether a point estimate of the hyperparameters would give error bars that are too narrow."""
+    return rows <= min(30 + 10 * sum(each.varies for each in domain.inputs), 100)
+
+
+def point_choice(found: Fit) -> Choice:
+    posterior = found.posterior
+    return Choice(posterior, found.model, posterior.theta, posterior.solution.log_likelihood, found.evidence)
+
+
+def sampled_choice(
+    model: Model, data: Data, effort: Effort, rng: np.random.Generator, near: Optimum | None = None
+) -> Choice:
+    samples = sample(ExactLikelihood(model, data), effort, rng, near)
+    members = tuple(ExactPosterior(model, theta, data, jitter_for(len(data))) for theta in samples.thetas[:MEMBERS])
+    best = int(samples.losses.argmin())
+    posterior = Mixture(members, np.full(len(members), 1 / len(members)))
+    return Choice(posterior, model, samples.thetas[best], -float(samples.losses[best]), samples.evidence)
+
+
+def average(choices: list[Choice]) -> Choice:
+    """Weighted by their evidence, and described by the first."""
+    evidences = np.array([choice.evidence for choice in choices])
+    posterior = mix([choice.posterior for choice in choices], softmax(_SHARPNESS * evidences), MEMBERS)
+    return replace(choices[0], posterior=posterior, evidence=float(logsumexp(evidences) - np.log(len(choices))))
+
+
+def _search(recipe: Recipe, first: Fit) -> tuple[list[Fit], tuple[Ranked, ...]]:
+    """The finalists, fitted to all rows with the winner first; and everything that was tried."""
+    data = first.posterior.data
+    size = min(max(400, len(data) // 3), 1000)
+    if len(data) < 1.25 * size:
+        tried = finalists = KernelSearch(recipe, first).run()
+    else:
+        subset = data.take(subset_order(first.model.domain, data)[:size])
+        tried = KernelSearch(recipe, fit(first.model, subset, start=first.optimum.theta)).run()
+        finalists = [first]
+        if tried[0].model is not first.model:
+            finalists.append(fit(tried[0].model, data, start=tried[0].optimum.theta))
+            finalists.sort(key=lambda found: -found.evidence)
+    return finalists, tuple(Ranked(found.model.formula(), found.evidence) for found in tried)
+
+
+def choose(recipe: Recipe, domain: Domain, data: Data) -> Choice:
+    return choose_from(recipe, recipe.first_model(domain), data)
+
+
+def choose_from(recipe: Recipe, model: Model, data: Data) -> Choice:
+    """`model` is where the search starts or, if the recipe names a kernel, the only one."""
+    rng = np.random.default_rng(recipe.seed)
+    if recipe.optimizer is not None:
+        theta, trace = recipe.optimizer.run(model, data, rng)
+        posterior = ExactLikelihood(model, data).posterior(theta)
+        likelihood = posterior.solution.log_likelihood
+        return Choice(posterior, model, theta, likelihood, likelihood, trace=trace)
+    use_priors = recipe.hyperparameters != "likelihood"
+    found = fit(model, data, use_priors)
+    if found.optimum.curvature is None:  # nothing could be tuned
+        return point_choice(found)
+    if recipe.outliers:
+        found = without_outliers(found)
+        data = found.posterior.data
+    finalists, ranking = _search(recipe, found) if recipe.kernel is None and np.ptp(data.y) else ([found], ())
+    best = finalists[0]
+    if not use_priors and (recipe.outliers or ranking):
+        best = fit(best.model, data, use_priors, best.optimum.theta)
+    choice = replace(point_choice(best), ranking=ranking)
+    is_needed = recipe.kernel is None and too_few_rows(model.domain, len(data)) and np.ptp(data.y)
+    if recipe.hyperparameters == "sample" or (recipe.hyperparameters == "auto" and is_needed):
+        close = [each for each in finalists if each.evidence > best.evidence - _HOPELESS][:_MOST_SAMPLED_KERNELS]
+        averaged = average([sampled_choice(each.model, data, _EFFORT, rng, each.optimum) for each in close])
+        return replace(choice, posterior=averaged.posterior, evidence=averaged.evidence)
+    return choice

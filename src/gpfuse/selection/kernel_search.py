@@ -1,0 +1,179 @@
+"""kernel="auto": a greedy search, of bounded cost, in which each candidate starts from its parent.
+
+Candidates are ranked by their evidence, which already charges for every parameter. A more complex one
+must also win by a margin.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gpfuse import progress
+from gpfuse.errors import InputError
+from gpfuse.inference.fitting import Fit, fit
+from gpfuse.inference.model import Data, Model
+from gpfuse.inference.periods import strongest_periods
+from gpfuse.kernels import (
+    Constant,
+    Exponential,
+    Fixed,
+    Gaussian,
+    Kernel,
+    Linear,
+    Matern32,
+    Matern52,
+    Periodic,
+    Prior,
+    RationalQuadratic,
+    Varying,
+)
+from gpfuse.kernels.domain import Columns, Input
+from gpfuse.kernels.standard import Stationary
+from gpfuse.selection.recipe import Recipe
+
+_MARGIN = 1.5
+_WORTHWHILE_BEND = 0.7
+_FEWEST_VALUES_FOR_A_PERIOD = 16
+_MOST_ADDITIVE_INPUTS = 12
+
+
+def _warp_of(found: Fit) -> Columns:
+    return getattr(found.model.kernel, "warp", None)
+
+
+class KernelSearch:
+    def __init__(self, recipe: Recipe, first: Fit) -> None:
+        self.recipe, self.best, self.tried = recipe, first, [first]
+        self.data: Data = first.posterior.data
+        self.domain = first.model.domain
+
+    def run(self) -> list[Fit]:
+        """Everything that was tried, the winner first and the rest by their evidence."""
+        rows, inputs = len(self.data), sum(each.varies for each in self.domain.inputs)
+        # Each step waits for enough rows to tell; before that it could only fit chance.
+        if rows >= 6 + 2 * inputs:
+            self._warps()
+        self._families()
+        if self.recipe.mean is None and rows >= inputs + 3:
+            self._trend()
+        self._periods()
+        if rows >= 30 + 8 * inputs:
+            self._second_terms()
+        if self.recipe.noise is None and rows >= 30 + 8 * inputs and self._is_noisy():
+            self._consider(replace(self.best.model, noise=Varying()))
+        return [self.best, *sorted((each for each in self.tried if each is not self.best), key=lambda f: -f.evidence)]
+
+    def _consider(
+        self, model: Model, parent: Fit | None = None, leaves: int | None = None, margin: float = _MARGIN
+    ) -> Fit | None:
+        progress.report(f"trying {model.formula()}")
+        try:
+            found = fit(model, self.data, start=(parent or self.best).start_for(model, leaves))
+        except InputError:  # a start that cannot be factorised rules out only this candidate
+            return None
+        self.tried.append(found)
+        if found.evidence > self.best.evidence + margin:
+            self.best = found
+        return found
+
+    def _with_kernel(self, kernel: Kernel, parent: Fit | None = None) -> Model:
+        return replace((parent or self.best).model, kernel=kernel)
+
+    def _minor(self, share: float) -> Prior:
+        """The variance of a term that refines the main one, and may be far smaller."""
+        return Prior(share * self.domain.output_variance, 3.0)
+
+    def _is_noisy(self) -> bool:
+        posterior = self.best.posterior
+        return bool(posterior.noise(self.data.X[:1])[0] > 0.02 * np.median(posterior.leave_one_out()[1]))
+
+    def _warps(self) -> None:
+        names = [each.name for each in self.domain.numeric if len(np.unique(self.data.X[:, each.column])) > 2]
+        if not names or (found := self._consider(self._with_kernel(Matern52(warp=names)))) is None:
+            return
+        bends = found.optimum.theta[found.model.positions("bend")]
+        bent = [name for name, bend in zip(names, bends, strict=True) if abs(bend) > _WORTHWHILE_BEND]
+        if 0 < len(bent) < len(names):
+            self._consider(self._with_kernel(Matern52(warp=bent)), found, margin=0 if self.best is found else _MARGIN)
+
+    def _families(self) -> None:
+        parent = self.best
+        warp = _warp_of(parent)
+        if warp is not None:  # a warp may only have made up for a kernel that is too rough
+            self._consider(self._with_kernel(Gaussian()), self.tried[0], margin=-_MARGIN)
+        elif len(self.tried) > 1:
+            self._consider(self._with_kernel(Gaussian(warp=_warp_of(self.tried[-1]))), self.tried[-1])
+        self._consider(self._with_kernel(Gaussian(warp=warp)), parent, margin=0)
+        if self.best is parent or len(self.data) < 30:
+            rough = self._consider(self._with_kernel(Matern32(warp=warp)), parent, margin=0)
+            if self.best is rough:
+                self._consider(self._with_kernel(Exponential(warp=warp)), margin=0)
+        if len(self.data) >= 30:
+            self._consider(self._with_kernel(RationalQuadratic(warp=warp)), parent)
+
+    def _trend(self) -> None:
+        parent = self.best
+        self._consider(replace(parent.model, mean="linear"))
+        # The plane alone, if it leaves no more than the parent's errors.
+        plane = np.c_[self.domain.unit_cube(self.data.X), np.ones(len(self.data))]
+        residuals = self.data.y - plane @ np.linalg.lstsq(plane, self.data.y)[0]
+        if residuals.std() < 1.2 * np.std(self.data.y - parent.posterior.leave_one_out()[0]):
+            self._consider(replace(parent.model, kernel=Linear(), mean="constant"), parent, 0, margin=0)
+
+    def _periods(self) -> None:
+        rows = len(self.data)
+        peaks = [
+            (peak, each)
+            for each in self.domain.numeric
+            if len(np.unique(self.data.X[:, each.column])) >= _FEWEST_VALUES_FOR_A_PERIOD
+            for peak in strongest_periods(self.data.X[:, each.column], self.data.y, 1)
+        ]
+        # Among n frequencies, noise alone gives one a share of about 2 log(n)/n.
+        peaks = [(peak, each) for peak, each in peaks if peak.share > max(3 * math.log(rows) / rows, 0.15)]
+        if peaks:
+            peak, each = max(peaks, key=lambda pair: pair[0].share)
+            self._periodic(each, peak.period)
+
+    def _periodic(self, each: Input, period: float) -> None:
+        parent, wave = self.best, Periodic(period=period, columns=[each.name])
+        others = [other.name for other in self.domain.inputs if other is not each and other.varies]
+        fresh = replace(parent.model, mean=self.recipe.mean or "constant")
+        for multiple in (1, 2, 3):  # the strongest wave may be an overtone
+            if multiple == 1 or multiple * period < each.span / 2:
+                pure = replace(wave, period=multiple * period)
+                kernel = pure * Matern52(columns=others, variance=Fixed(1.0)) if others else pure
+                self._consider(replace(fresh, kernel=kernel), parent, 0, margin=0)
+        found = self._consider(replace(fresh, kernel=Gaussian() + wave), parent, 0)
+        if found is None or found.evidence < self.best.evidence - 10 - 0.5 * len(self.data):
+            return
+        # Let the wave drift, then add what is neither trend nor wave.
+        drifting = Gaussian() + wave * Gaussian(
+            variance=Fixed(1.0), length_scale=Prior([2 * e.span for e in self.domain.inputs], 1.5)
+        )
+        for kernel in (Gaussian() + wave, drifting):
+            local = Matern32([period if e is each else e.span for e in self.domain.inputs], variance=self._minor(0.003))
+            self._consider(replace(fresh, kernel=kernel + local), found, 2)
+        self._consider(replace(fresh, kernel=drifting), found, 2)
+        if self.recipe.mean is None and self.best is not parent:
+            self._consider(replace(self.best.model, mean="linear"))
+
+    def _second_terms(self) -> None:
+        main = self.best.model.kernel
+        if not isinstance(main, Stationary):
+            return
+        parent, varying = self.best, [each for each in self.domain.inputs if each.varies]
+        bends = dict(zip(main.warp or (), parent.optimum.theta[parent.model.positions("bend")], strict=True))  # type: ignore[arg-type]
+        if 1 < len(varying) <= _MOST_ADDITIVE_INPUTS:
+            additive: Kernel = main
+            for each in varying:
+                bent = {"warp": [each.name], "bend": Fixed(bends[each.name])} if each.name in bends else {}
+                additive += Matern52(columns=[each.name], variance=self._minor(0.03), **bent)  # type: ignore[arg-type]
+            self._consider(self._with_kernel(additive, parent), parent)
+        bent = {"warp": main.warp, "bend": Fixed(list(bends.values()))} if bends else {}
+        short = [0.3 * each.span for each in self.domain.inputs]
+        detail = Matern32(short, variance=self._minor(0.01), **bent)  # type: ignore[arg-type]
+        self._consider(self._with_kernel(self.best.model.kernel + detail))
+        if self.best is parent:
+            growth = Constant(Fixed(1.0)) + Linear(variance=Fixed(1.0))
+            self._consider(self._with_kernel(main * growth))

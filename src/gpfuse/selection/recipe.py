@@ -1,0 +1,51 @@
+"""What the user asked for, and what a fit gives back."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpfuse.arrays import Array
+from gpfuse.inference.model import Model
+from gpfuse.inference.posterior import Posterior
+from gpfuse.kernels import Kernel, Matern52, Noise, White
+from gpfuse.kernels.domain import Domain
+from gpfuse.selection.coordinate_descent import CoordinateDescent
+
+HYPERPARAMETERS = ("auto", "point", "likelihood", "sample")
+SOLVERS = ("auto", "exact")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """None leaves a choice to the search."""
+
+    kernel: Kernel | None = None
+    noise: Noise | None = None
+    mean: str | None = None
+    hyperparameters: str = "auto"
+    outliers: bool = True
+    optimizer: CoordinateDescent | None = None
+    seed: int = 0
+    solver: str = "auto"
+
+    def first_model(self, domain: Domain) -> Model:
+        return Model(self.kernel or Matern52(), self.noise or White(), domain, self.mean or "constant")
+
+
+class Ranked(NamedTuple):
+    formula: str
+    evidence: float
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """One source's fitted model. `model` and `theta` are the single most probable one in the posterior."""
+
+    posterior: Posterior
+    model: Model
+    theta: Array
+    log_likelihood: float
+    evidence: float
+    ranking: tuple[Ranked, ...] = ()
+    trace: Array | None = None
+    solver: str = ""
+    """Which solver, and why, if it is not simply the exact one."""
