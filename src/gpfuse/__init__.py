@@ -7,12 +7,18 @@ from gpfuse.errors import InputError as InputError
 
 if TYPE_CHECKING:
     from gpfuse import kernels as kernels
+    from gpfuse.analysis.expectations import expectation as expectation
+    from gpfuse.analysis.sensitivity import sobol as sobol
     from gpfuse.estimators.comparison import compare_kernels as compare_kernels
     from gpfuse.estimators.comparison import vote_kernels as vote_kernels
     from gpfuse.estimators.fused import fuse as fuse
     from gpfuse.estimators.gp import GP as GP
     from gpfuse.estimators.multi_fidelity import MultiFidelityGP as MultiFidelityGP
     from gpfuse.estimators.saving import load as load
+    from gpfuse.inference.inducing import Inducing as Inducing
+    from gpfuse.inference.vecchia import Vecchia as Vecchia
+    from gpfuse.report import plots as plots
+    from gpfuse.report.model_page import write_report as write_report
     from gpfuse.selection.coordinate_descent import CoordinateDescent as CoordinateDescent
 
 __version__ = "0.1.0"
@@ -23,16 +29,21 @@ _HOMES = {
     "MultiFidelityGP": "estimators.multi_fidelity",
     "load": "estimators.saving",
     "fuse": "estimators.fused",
+    "expectation": "analysis.expectations",
+    "sobol": "analysis.sensitivity",
+    "write_report": "report.model_page",
     "compare_kernels": "estimators.comparison",
     "vote_kernels": "estimators.comparison",
+    "Vecchia": "inference.vecchia",
+    "Inducing": "inference.inducing",
     "CoordinateDescent": "selection.coordinate_descent",
 }
-_PACKAGES = ("kernels",)
+_PACKAGES = {"kernels": "kernels", "plots": "report.plots"}
 
 
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
-        return import_module(f"gpfuse.{name}")
+        return import_module(f"gpfuse.{_PACKAGES[name]}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpfuse' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"gpfuse.{_HOMES[name]}"), name)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from gpfuse import __version__
-from gpfuse.cli import fitting, using
+from gpfuse.cli import analysing, fitting, reporting, using
 from gpfuse.errors import InputError
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
 )
 for command in (fitting.fit, using.predict, using.check, fitting.compare):
     app.command()(command)
+app.command()(analysing.expect)
+app.command()(analysing.sobol)
+app.command()(reporting.report)
 
 
 def _show_version(asked: bool) -> None:

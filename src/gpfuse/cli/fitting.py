@@ -20,6 +20,7 @@ def fit(
     source_columns: Annotated[str | None, text("For a table with an output column for each source.", "A,B")] = None,
     target: Annotated[str | None, text("The accurate source.", "LABEL")] = None,
     save: Annotated[Path | None, Option(help="Save the model here.", show_default=False)] = None,
+    report: Annotated[Path | None, Option(help="Write an HTML report here.", show_default=False)] = None,
     kernel: Annotated[str, Option(help="auto, or names such as Matern52 joined by + and *.")] = "auto",
     noise: options.Noise = None,
     noise_column: Annotated[str | None, text("Each run's known standard deviation.", "COLUMN")] = None,
@@ -28,7 +29,7 @@ def fit(
     rename: options.Rename = None,
     structure: Annotated[str, Option(help="auto, linear, varying, star or nonlinear.")] = "auto",
     order: Annotated[str | None, text("The sources from the cheapest to the target.", "A,B")] = None,
-    solver: Annotated[str, Option(help="auto or exact.")] = "auto",
+    solver: Annotated[str, Option(help="auto, exact, vecchia, vfe or fitc.")] = "auto",
     seed: options.Seed = 0,
 ) -> None:
     """Fit a model to runs, and print what it learned."""
@@ -38,7 +39,10 @@ def fit(
     from gpfuse.estimators.observations import ConflictingRows
     from gpfuse.estimators.summary import summarise
 
-    require_output(save, [split_argument(argument)[1] for argument in files])
+    for path in (save, report):
+        require_output(path, [split_argument(argument)[1] for argument in files])
+    if save and report and save.resolve() == report.resolve():
+        raise InputError("--save and --report name the same file.")
     runs = read_runs(files, Layout(inputs, output, source, source_columns, categorical, noise_column, time, rename))
     labels = [] if runs.source is None else runs.source.unique().tolist()
     shared = {"kernel": parse_kernel(kernel), "noise": parse_noise(noise or [], labels), "solver": solver}
@@ -66,7 +70,13 @@ def fit(
         if save is not None:
             model.save(save)
         summary = summarise(model, runs.place)
+        if report is not None:
+            from gpfuse import write_report
+
+            write_report(model, report, name_row=runs.place)
     print(summary)
+    if report is not None:
+        say(f"Wrote {report}.")
     say(f"Saved {save}." if save else "The model was not saved; add --save FILE to keep it.")
 
 

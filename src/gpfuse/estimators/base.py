@@ -244,6 +244,24 @@ class Surrogate(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         return summarise(self)
 
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """In a notebook, a fitted model shows its summary as a table."""
+        if "fitted_" not in vars(self):
+            return super()._repr_mimebundle_(**options)
+        from html import escape
+
+        from gpfuse.estimators.assessment import assess
+        from gpfuse.estimators.summary import facts
+
+        # These classes keep notebooks from reading dollar signs in names as mathematics.
+        table = '<table class="tex2jax_ignore mathjax_ignore">{}</table>'
+        row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
+        tables = []
+        for output, assessment in zip(self.fitted_.outputs, assess(self), strict=True):
+            lines = facts(self.fitted_, output, assessment, "row {}".format)
+            tables.append(table.format("".join(row.format(escape(key), escape(text)) for key, text in lines if text)))
+        return {"text/plain": repr(self), "text/html": "".join(tables)}
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one data-only file, which `gpfuse.load` reads. An existing file is replaced only on success."""
         from gpfuse.estimators.saving import save

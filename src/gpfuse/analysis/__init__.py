@@ -1,0 +1,1 @@
+"""What a fitted model says once some of its inputs are uncertain: expectations and sensitivities."""

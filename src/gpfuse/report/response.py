@@ -1,0 +1,111 @@
+"""Plots of the output against the inputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gpfuse.analysis.distributions import find_input
+from gpfuse.errors import InputError
+from gpfuse.estimators.assessment import Z95
+from gpfuse.estimators.base import Surrogate
+from gpfuse.estimators.options import one_of
+from gpfuse.kernels.domain import Input
+from gpfuse.report.style import ACCENT, FAINT, INK, add_legend, cheap_style, labelled, marker_size, plain, thinned
+from gpfuse.report.view import View, place, positions
+
+_CURVE_POINTS, _FIT_POINTS, _GRID_POINTS, _RUG_MARKS, _NAMED_CATEGORIES = 80, 400, 40, 60, 20
+
+Fixed = Mapping[Any, Any] | None
+
+
+def _curve(view: View, each: Input, at: Fixed, ax: Axes | None, points: int) -> tuple[Axes, list[tuple[Any, str]]]:
+    """The target's mean and band along one input, with the entries for a legend."""
+    grid = np.arange(len(each.categories)) if each.categories else np.linspace(each.low, each.high, points)
+    X = np.repeat(view.middle(at), len(grid), axis=0)
+    place(each, X, grid)
+    mean, std = view.predict(X, view.target)
+    ax = labelled(ax, plain(each.name), plain(view.name))
+    if each.categories:
+        bars = ax.errorbar(grid, mean, Z95 * std, fmt="D", color=ACCENT, capsize=4)
+        named = thinned(grid, _NAMED_CATEGORIES)
+        labels = [plain(each.categories[index], 14) for index in named]
+        ax.set_xticks(named, labels, rotation=90 if sum(map(len, labels)) > 24 else 0)
+        ax.set_xlim(-0.5, len(grid) - 0.5)
+        return ax, [(bars, "model, 95% interval")]
+    band = ax.fill_between(grid, mean - Z95 * std, mean + Z95 * std, color=ACCENT, alpha=0.2, linewidth=0)
+    entries: list[tuple[Any, str]] = [((band, *ax.plot(grid, mean, color=ACCENT)), "model, 95% band")]
+    seen = positions(each, view.runs(view.target)[0])
+    gaps = [(low, high) for low, high in ((each.low, seen.min()), (seen.max(), each.high)) if high > low]
+    shades = [ax.axvspan(*gap, color=FAINT, alpha=0.15, linewidth=0, zorder=0) for gap in gaps]
+    return ax, entries + [(shade, "extrapolating") for shade in shades[:1]]
+
+
+def fit(model: Surrogate, along: Any = None, *, at: Fixed = None, output: Any = None, ax: Axes | None = None) -> Axes:
+    """The mean, its 95% band and every source's runs, along one input.
+
+    With more inputs the curve is that of `slice_along`, and the runs are shown whatever their other inputs are.
+    """
+    view = View(model, output)
+    if along is None and len(view.varying) > 1:
+        raise InputError(f"Say which input to plot along: {', '.join(each.name for each in view.varying)}.")
+    each = (view.varying or view.inputs)[0] if along is None else find_input(view.inputs, along)
+    ax, entries = _curve(view, each, at, ax, _FIT_POINTS)
+    for source, label in enumerate(view.sources):
+        X, y = view.runs(source)
+        x = positions(each, X)
+        shown = thinned(x)
+        style = {"color": INK, "marker": "o"} if source == view.target else cheap_style(source) | {"zorder": 1.5}
+        size = marker_size(len(shown)) * (1.0 if source == view.target else 0.8)
+        [dots] = ax.plot(x[shown], y[shown], linestyle="", markersize=size, markeredgewidth=0, **style)
+        count = f" ({len(shown)} of {len(y):,})" if len(shown) < len(y) else ""
+        entries.append((dots, ("runs" if label is None else plain(label, 20)) + count))
+    add_legend(ax, entries)
+    return ax
+
+
+def slice_along(model: Surrogate, along: Any, *, at: Fixed = None, output: Any = None, ax: Axes | None = None) -> Axes:
+    """The mean and its 95% band along one input, with ticks where the target's runs lie.
+
+    The other inputs are as `at` gives them, or else at the target's median or commonest category.
+    """
+    view = View(model, output)
+    each = find_input(view.inputs, along)
+    ax = _curve(view, each, at, ax, _CURVE_POINTS)[0]
+    if not each.categories:
+        seen = positions(each, view.runs(view.target)[0])
+        seen = seen[thinned(seen, _RUG_MARKS)]
+        ax.plot(seen, np.full(len(seen), 0.02), "|", color=INK, alpha=0.45, transform=ax.get_xaxis_transform())
+    return ax
+
+
+def contour(
+    model: Surrogate,
+    x: Any,
+    y: Any,
+    *,
+    show: str = "mean",
+    at: Fixed = None,
+    output: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The "mean" or the "std" over two inputs, with the target's runs. The others are as in `slice_along`."""
+    view, is_mean = View(model, output), one_of("show", show, ("mean", "std")) == "mean"
+    pair = find_input(view.inputs, x), find_input(view.inputs, y)
+    if pair[0] == pair[1] or any(each.categories or not each.varies for each in pair):
+        raise InputError("A contour plot needs two different inputs that are numbers and vary.")
+    grids = np.meshgrid(*(np.linspace(each.low, each.high, _GRID_POINTS) for each in pair))
+    X = np.repeat(view.middle(at), _GRID_POINTS**2, axis=0)
+    for each, grid in zip(pair, grids, strict=True):
+        place(each, X, grid)
+    values = view.predict(X, view.target)[0 if is_mean else 1].reshape(grids[0].shape)
+    ax = labelled(ax, plain(pair[0].name), plain(pair[1].name))
+    ax.grid(False)
+    filled = ax.contourf(*grids, values, levels=10, cmap="viridis" if is_mean else "Oranges")
+    ax.figure.colorbar(filled, ax=ax, label=plain(view.name) if is_mean else f"std of {plain(view.name)}")
+    runs = view.runs(view.target)[0]
+    runs = runs[thinned(runs[:, pair[0].column])]
+    style: dict[str, Any] = {"markerfacecolor": "white", "markeredgecolor": INK, "markeredgewidth": 0.5}
+    ax.plot(*(runs[:, each.column] for each in pair), "o", markersize=0.8 * marker_size(len(runs)), **style)
+    return ax

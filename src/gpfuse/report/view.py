@@ -1,0 +1,76 @@
+"""One output of a fitted model, in the user's units, as plots and pages need it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpfuse.analysis.distributions import blank_row, find_input, fitted_inputs
+from gpfuse.analysis.sensitivity import find_output
+from gpfuse.arrays import Array
+from gpfuse.estimators.assessment import Accuracy
+from gpfuse.estimators.base import Surrogate
+from gpfuse.kernels.domain import ROW, SOURCE, Input, point_keys
+
+
+class View:
+    """Sources are counted as the model counts them, with the target last; rows are encoded."""
+
+    def __init__(self, model: Surrogate, output: Any = None) -> None:
+        self.model, self.inputs = model, fitted_inputs(model)
+        self.output, self.sources = find_output(model, output), model.fitted_.sources
+        self.name, self.target = self.output.name, len(self.sources) - 1
+        self.varying = [each for each in self.inputs if len(each.categories) > 1 or each.varies]
+
+    def runs(self, source: int) -> tuple[Array, Array]:
+        """The inputs and outputs of a source's runs, in the order that they were given."""
+        data = self.output.posterior.data
+        rows = np.flatnonzero(data.X[:, SOURCE] == source)
+        rows = rows[np.argsort(data.X[rows, ROW])]
+        return data.X[rows], data.y[rows] + self.output.offsets[source]
+
+    def paired(self, X: Array, source: int) -> Array:
+        """The output of a run of that source at each row's very inputs; NaN where there is none."""
+        own, y = self.runs(source)
+        by_point = dict(zip(point_keys(own).tolist(), y, strict=True))
+        return np.array([by_point.get(key, np.nan) for key in point_keys(X).tolist()])
+
+    def has_cheap_beyond(self) -> bool:
+        """Whether cheap runs reach outside the ranges of the target's."""
+        X = self.output.posterior.data.X
+        return bool(self.model.extrapolating(self.model.fitted_.encoder.decode(X)).any())
+
+    def predict(self, X: Array, source: int) -> tuple[Array, Array]:
+        """The mean and standard deviation."""
+        X = X.copy()
+        X[:, SOURCE] = source
+        mean, variance = self.output.posterior.predict(X)
+        return mean + self.output.offsets[source], np.sqrt(variance)
+
+    def accuracy(self) -> Accuracy:
+        """The target's, by leave-one-out, in the order of `runs`."""
+        X, y = self.runs(self.target)
+        column = self.model.fitted_.outputs.index(self.output)
+        mean, std = (each.reshape(len(each), -1)[X[:, ROW].astype(int), column] for each in self.model.leave_one_out())
+        return Accuracy(y, mean, std)
+
+    def middle(self, at: Mapping[Any, Any] | None = None) -> Array:
+        """One row: the target's median inputs and commonest categories, but for those given in `at`."""
+        X, row = self.runs(self.target)[0], blank_row(self.model)
+        for each in self.inputs:
+            values = positions(each, X)
+            place(each, row, np.bincount(values).argmax() if each.categories else np.median(values))
+        table = self.model.fitted_.encoder.decode(row)
+        for key, value in (at or {}).items():
+            table[find_input(self.inputs, key).name] = [value]
+        return self.model.encode(table)
+
+
+def positions(each: Input, X: Array) -> np.ndarray:
+    """An input's values along an axis; a category's is its index."""
+    return X[:, each.columns].argmax(axis=1) if each.categories else X[:, each.column]
+
+
+def place(each: Input, X: Array, values: Any) -> None:
+    """The reverse of `positions`."""
+    X[:, each.columns] = np.eye(len(each.categories))[values] if each.categories else np.reshape(values, (-1, 1))
