@@ -17,6 +17,7 @@ from gpfuse.kernels.domain import ROW, SOURCE, Domain
 Z95 = 1.959963984540054
 _FEWEST_ROWS_TO_TELL = 5
 _PROBES = 256
+_MOST_SCORED_ROWS = 5000
 
 
 class Accuracy(NamedTuple):
@@ -60,10 +61,11 @@ class Assessment:
 
 
 def _accuracy(posterior: Posterior, source: int, offset: float) -> Accuracy:
-    data, (mean, variance) = posterior.data, posterior.leave_one_out()
+    data = posterior.data
     rows = np.flatnonzero(data.X[:, SOURCE] == source)
-    rows = rows[np.argsort(data.X[rows, ROW])]
-    return Accuracy(data.y[rows] + offset, mean[rows] + offset, np.sqrt(variance[rows]))
+    rows = rows[np.argsort(data.X[rows, ROW])][:: 1 + len(rows) // _MOST_SCORED_ROWS]
+    mean, variance = posterior.leave_one_out(rows)
+    return Accuracy(data.y[rows] + offset, mean + offset, np.sqrt(variance))
 
 
 def _importance(posterior: Posterior, domain: Domain, target: int) -> dict[str, float]:

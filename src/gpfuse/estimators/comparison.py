@@ -13,8 +13,8 @@ from gpfuse.estimators.options import seed_from
 from gpfuse.inference.exact import ExactPosterior
 from gpfuse.inference.model import Data
 from gpfuse.kernels import Exponential, Gaussian, Kernel, Matern32, Matern52, RationalQuadratic
-from gpfuse.selection.automatic import choose
 from gpfuse.selection.metrics import METRICS, inside_range, metric_named, split
+from gpfuse.selection.solvers import choose
 
 Kernels = Sequence[Kernel] | Mapping[str, Kernel] | None
 

@@ -10,9 +10,9 @@ from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels import Kernel, Noise
 from gpfuse.kernels.domain import Domain
-from gpfuse.selection.automatic import choose
 from gpfuse.selection.coordinate_descent import CoordinateDescent
 from gpfuse.selection.recipe import Choice, Recipe
+from gpfuse.selection.solvers import choose
 
 
 class GP(Surrogate):
@@ -22,7 +22,7 @@ class GP(Surrogate):
     ----------
     kernel : "auto" to search for one, or a kernel from `gpfuse.kernels`.
     noise : "auto" to learn it, a known standard deviation (0 for exact data), or a noise model.
-    solver : "auto" or "exact".
+    solver : "auto", "exact", "vecchia", "vfe" or "fitc"; or a `Vecchia` or `Inducing` with settings.
     random_state : seeds the sampling of hyperparameters.
     mean : "constant", "linear" or "zero". "auto" is constant, unless the kernel search finds a trend.
     hyperparameters : "point" (the most probable), "likelihood" (no priors) or "sample" (an average).
@@ -35,7 +35,7 @@ class GP(Surrogate):
         self,
         kernel: Kernel | str = "auto",
         noise: Noise | float | str = "auto",
-        solver: str = "auto",
+        solver: Any = "auto",
         random_state: Any = 0,
         *,
         mean: str = "auto",

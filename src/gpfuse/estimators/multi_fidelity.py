@@ -17,9 +17,10 @@ from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels import Kernel, Noise
 from gpfuse.kernels.domain import SOURCE, Domain
-from gpfuse.selection.automatic import choose_from
+from gpfuse.selection.automatic import choose_exactly
 from gpfuse.selection.coordinate_descent import CoordinateDescent
 from gpfuse.selection.recipe import Choice, Recipe
+from gpfuse.selection.solvers import is_exact
 
 STRUCTURES = ("auto", "linear", "varying", "star", "nonlinear")
 MOST_SOURCES = 12
@@ -47,7 +48,7 @@ class MultiFidelityGP(Surrogate):
         *,
         kernel: Kernel | str = "auto",
         noise: Mapping[Any, Any] | Noise | float | str = "auto",
-        solver: str = "auto",
+        solver: Any = "auto",
         random_state: Any = 0,
         mean: str = "auto",
         hyperparameters: str = "auto",
@@ -103,10 +104,11 @@ class MultiFidelityGP(Surrogate):
     def learn(
         self, recipes: tuple[Recipe, ...], domains: list[Domain], data: Data
     ) -> tuple[Posterior, tuple[Choice, ...]]:
-        if self.structure != "linear" or len(recipes) == 1:
+        # The joint model is one dense matrix; a large table gets the same chain one level at a time.
+        if self.structure != "linear" or len(recipes) == 1 or not is_exact(recipes[0], len(data)):
             return fit_levels(self.structure, recipes, domains, data, self.order is not None)
         model = joint_model(recipes, domains)
-        choice = choose_from(replace(recipes[-1], kernel=model.kernel, outliers=self.outliers is True), model, data)
+        choice = choose_exactly(replace(recipes[-1], kernel=model.kernel, outliers=self.outliers is True), model, data)
         return choice.posterior, (choice,)
 
     @property

@@ -8,11 +8,21 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
+from gpfuse.inference.inducing import Inducing
 from gpfuse.inference.model import MEANS
+from gpfuse.inference.vecchia import Vecchia
 from gpfuse.kernels import Kernel, Noise
 from gpfuse.kernels.noise import Known
 from gpfuse.selection.coordinate_descent import CoordinateDescent
-from gpfuse.selection.recipe import HYPERPARAMETERS, SOLVERS, Recipe
+from gpfuse.selection.recipe import HYPERPARAMETERS, Recipe
+
+_SOLVERS: dict[str, str | Vecchia | Inducing] = {
+    "auto": "auto",
+    "exact": "exact",
+    "vecchia": Vecchia(),
+    "vfe": Inducing(method="vfe"),
+    "fitc": Inducing(method="fitc"),
+}
 
 
 def is_auto(value: Any) -> bool:
@@ -50,6 +60,10 @@ def noise_model(noise: Any, known_variances: Array) -> Noise | None:
     )
 
 
+def _solver(solver: Any) -> str | Vecchia | Inducing:
+    return solver if isinstance(solver, Vecchia | Inducing) else _SOLVERS[one_of("solver", solver, list(_SOLVERS))]
+
+
 def recipe_for(estimator: Any, noise: Noise | None) -> Recipe:
     kernel, optimizer = estimator.kernel, estimator.optimizer
     if not (is_auto(kernel) or isinstance(kernel, Kernel)):
@@ -68,6 +82,6 @@ def recipe_for(estimator: Any, noise: Noise | None) -> Recipe:
         # Whoever calls their data exact vouches for every row.
         outliers=is_auto(kernel) and noise != Known(0.0) if is_auto(outliers) else outliers,
         optimizer=optimizer if isinstance(optimizer, CoordinateDescent) else None,
-        solver=one_of("solver", estimator.solver, SOLVERS),
+        solver=_solver(estimator.solver),
         seed=seed_from(estimator.random_state),
     )

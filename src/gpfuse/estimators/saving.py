@@ -27,8 +27,10 @@ from gpfuse.fidelity.links import Part
 from gpfuse.fidelity.stacked import Stacked
 from gpfuse.files import replacing
 from gpfuse.inference.exact import ExactPosterior
+from gpfuse.inference.inducing import Inducing, InducingPosterior
 from gpfuse.inference.mixture import Mixture
 from gpfuse.inference.model import Data, Model
+from gpfuse.inference.vecchia import Vecchia, VecchiaPosterior
 from gpfuse.kernels.domain import Domain, Input
 from gpfuse.kernels.noise import Known
 from gpfuse.selection.coordinate_descent import CoordinateDescent
@@ -42,6 +44,7 @@ _CLASSES: dict[str, Any] = {
     for each in (
         *(getattr(kernels, name) for name in kernels.__all__ if name not in ("Kernel", "Noise")),
         *(Known, Domain, Input, Data, Model, ExactPosterior, Mixture, CoordinateDescent, Choice, Ranked, Recipe),
+        *(Vecchia, VecchiaPosterior, Inducing, InducingPosterior),
         *(BySource, Chain, Carried, Inheritance, Part, Stacked, Encoder, Fitted, Output),
     )
 }

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import eigvalsh
 
 from gpfuse.arrays import Array
 from gpfuse.inference.posterior import Posterior
@@ -15,6 +16,7 @@ from gpfuse.kernels.builder import Builder, Factor
 from gpfuse.kernels.domain import SOURCE, Input, point_keys
 
 _DIFFERENCE_STEP = 0.01
+_MOST_REPAIRED_ROWS = 1000
 
 
 def at_source(X: Array, source: int, width: int | None = None) -> Array:
@@ -97,11 +99,17 @@ class Inheritance:
         self._recent.append((A, B, result := compute()))
         return result
 
+    def _between(self, A: Array, B: Array) -> Array:
+        left, count = self._at_parents(A), len(self.parents)
+        blocks = self.below.covariance(left, left if B is A else self._at_parents(B))
+        return np.einsum("jk,jakb->ab", self._second_moments, blocks.reshape(count, len(A), count, len(B)))
+
     def covariance(self, A: Array, B: Array, theta: Array | None = None) -> Array:
         def compute() -> Array:
-            left, count = self._at_parents(A), len(self.parents)
-            blocks = self.below.covariance(left, left if B is A else self._at_parents(B))
-            return np.einsum("jk,jakb->ab", self._second_moments, blocks.reshape(count, len(A), count, len(B)))
+            matrix = self._between(A, B)
+            if B is A and len(A) <= _MOST_REPAIRED_ROWS:  # near exact data it is all rounding error, of either sign
+                matrix[np.diag_indices(len(A))] -= 2 * min(eigvalsh(matrix, subset_by_index=(0, 0))[0], 0.0)
+            return matrix
 
         return self._remembered(A, B, compute)
 
@@ -110,7 +118,7 @@ class Inheritance:
             if len(self.parents) == 1:
                 return self._second_moments[0, 0] * self.below.moments(self._at_parents(X))[1]
             blocks = np.split(X, range(96, len(X), 96))
-            return np.concatenate([np.diag(self.covariance(block, block)) for block in blocks])
+            return np.concatenate([np.diag(self._between(block, block)) for block in blocks])
 
         return self._remembered(X, None, compute)
 

@@ -16,9 +16,10 @@ from gpfuse.inference.posterior import Posterior
 from gpfuse.inference.sampler import Effort
 from gpfuse.kernels import Kernel
 from gpfuse.kernels.domain import SOURCE, Domain
-from gpfuse.selection.automatic import average, choose, choose_from, sampled_choice
+from gpfuse.selection.automatic import average, choose_exactly, sampled_choice
 from gpfuse.selection.outliers import without_outliers
 from gpfuse.selection.recipe import Choice, Recipe
+from gpfuse.selection.solvers import choose
 
 _MOST_ROWS_TO_SAMPLE = 60
 # Each costs two more evaluations of the cheap mean for every prediction.
@@ -53,7 +54,7 @@ def _choose_link(structure: str, link: Link, own: Data) -> Choice:
         if is_few or recipe.hyperparameters == "sample":
             choice = sampled_choice(model, own, _effort(int((model.space.lower < model.space.upper).sum())), rng)
         else:
-            choice = choose_from(replace(recipe, kernel=model.kernel), model, own)
+            choice = choose_exactly(replace(recipe, kernel=model.kernel), model, own)
         weighed.append((choice, each.odds))
     if structure == "auto" and len(own) >= 4 and np.ptp(own.y):
         weighed.append((choose(recipe, link.domain, own), ODDS_OF_NO_LINK))

@@ -13,7 +13,7 @@ from gpfuse.fidelity.carried import Carried, Inheritance
 from gpfuse.inference.exact import ExactPosterior, jitter_for
 from gpfuse.inference.mixture import Mixture, weighted_members
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.posterior import Posterior
+from gpfuse.inference.posterior import ALL, Posterior, Rows
 from gpfuse.kernels.domain import SOURCE, Domain
 
 
@@ -37,6 +37,10 @@ class Stacked(Posterior):
     @property
     def domain(self) -> Domain:
         return self.below.domain
+
+    @property
+    def width(self) -> int:
+        return max(self.below.width, self.top.width)
 
     def augment(self, X: Array) -> Array:
         return self.inheritance.augment(X) if self.inheritance else X
@@ -97,26 +101,31 @@ class Stacked(Posterior):
 
     def _rebased(self, below: Posterior, own: Data) -> "Stacked":
         """The same hyperparameters on top of other lower sources."""
-        inheritance = replace(self.inheritance, below=below) if self.inheritance else None
-        data = Data(inheritance.augment(own.X) if inheritance else own.X, own.y)
+        if self.inheritance is None:
+            return replace(self, below=below, top=self.top if len(own) else self.top.prior())
+        inheritance = replace(self.inheritance, below=below)
+        data = Data(inheritance.augment(own.X), own.y)
         models: dict[Model, Model] = {}
         weights, members = [], []
         for weight, member in weighted_members(self.top):
             assert isinstance(member, ExactPosterior)
             if member.model not in models:
                 kernel = member.model.kernel.map_leaves(
-                    lambda leaf: (
-                        replace(leaf, inheritance=inheritance) if inheritance and isinstance(leaf, Carried) else leaf
-                    )
+                    lambda leaf: replace(leaf, inheritance=inheritance) if isinstance(leaf, Carried) else leaf
                 )
                 models[member.model] = replace(member.model, kernel=kernel)
             weights.append(weight)
             members.append(ExactPosterior(models[member.model], member.theta, data, jitter_for(len(data))))
         return Stacked(below, self.source, Mixture(tuple(members), np.array(weights)), inheritance)
 
-    def leave_one_out(self) -> tuple[Array, Array]:
-        mean, variance = np.hstack([self.below.leave_one_out(), self.top.leave_one_out()])
-        return mean, variance
+    def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
+        rows, first = np.arange(len(self.data))[rows], len(self.below.data)
+        is_top, out = rows >= first, np.empty((2, len(rows)))
+        if is_top.any():
+            out[:, is_top] = self.top.leave_one_out(rows[is_top] - first)
+        if not is_top.all():
+            out[:, ~is_top] = self.below.leave_one_out(rows[~is_top])
+        return out[0], out[1]
 
     def prior(self) -> "Stacked":
         return self._rebased(self.below.prior(), self._own_data.take(np.arange(0)))

@@ -50,7 +50,7 @@ class Covariance:
     noisy: bool = False
 
     @cached_property
-    def _layout(self) -> Layout:
+    def layout(self) -> Layout:
         blueprint = self.model.blueprint
         terms = blueprint.layout.terms
         return blueprint.layout._replace(terms=terms if self.noisy else terms[: blueprint.signal_terms])
@@ -61,20 +61,20 @@ class Covariance:
         return blueprint.tables if self.noisy else blueprint.tables[: blueprint.signal_tables]
 
     def features(self, X: Array) -> Array:
-        return map_features(self._layout, self.theta, X)
+        return map_features(self.layout, self.theta, X)
 
     def matrix(self, A: Array, B: Array, features_of_B: Array | None = None) -> Array:
         out = np.empty((len(A), len(B)))
         right = self.features(B) if features_of_B is None else features_of_B
         tables = tabulate(self.tables, self.theta, A, B)
-        loops.covariance(self._layout, self.theta, self.features(A), right, tables, out)
+        loops.covariance(self.layout, self.theta, self.features(A), right, tables, out)
         return out
 
     def diagonal(self, X: Array) -> Array:
         out, diagonals = np.empty(len(X)), np.empty((slot_count(self.tables), len(X)))
         for table in self.tables:
             diagonals[table.slot] = self._table_diagonal(table, X)
-        loops.variances(self._layout, self.theta, self.features(X), diagonals, out)
+        loops.variances(self.layout, self.theta, self.features(X), diagonals, out)
         return out
 
     def _table_diagonal(self, table: Tabulated, X: Array) -> Array:
@@ -87,12 +87,12 @@ class Covariance:
     def slopes(self, A: Array, B: Array) -> Array:
         """∂k(a, b)/∂a, as (columns of X, rows of A, rows of B). Not for kernels with tables."""
         out = np.zeros((A.shape[1], len(A), len(B)))
-        loops.add_input_slopes(self._layout, self.theta, self.features(A), self.features(B), out)
+        loops.add_input_slopes(self.layout, self.theta, self.features(A), self.features(B), out)
         return out
 
     def diagonal_slopes(self, X: Array) -> Array:
         """∂k(x, x)/∂x, as (rows, columns of X)."""
-        if DOT not in self._layout.factors[:, 0]:
+        if DOT not in self.layout.factors[:, 0]:
             return np.zeros(X.shape)
         blocks = np.split(X, range(_DIAGONAL_BLOCK, len(X), _DIAGONAL_BLOCK))
         return 2 * np.vstack([np.einsum("cii->ic", self.slopes(block, block)) for block in blocks])

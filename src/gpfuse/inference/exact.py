@@ -10,7 +10,7 @@ from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.inference.covariance import Covariance, add_table_derivatives, slot_count, tabulate
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.posterior import Posterior
+from gpfuse.inference.posterior import ALL, Posterior, Rows
 from gpfuse.kernels.domain import Domain
 from gpfuse.numerics import likelihood
 from gpfuse.numerics.memory import require_memory
@@ -22,14 +22,20 @@ def jitter_for(rows: int) -> float:
     return 1e-14 * max(rows, 50)
 
 
+def require_room(model: Model, rows: int) -> None:
+    """For the factor and its inverse; tables and their differences need more."""
+    tables = model.blueprint.tables
+    remedy = "fit fewer rows, or use built-in kernels and noise" if tables else 'use solver="auto"'
+    require_memory((2 + (slot_count(tables) + 2 if tables else 0)) * rows**2, f"An exact fit to {rows:,} rows", remedy)
+
+
 class ExactLikelihood:
     """−log p(y | θ) and its derivatives, in one n×n array that every step reuses."""
 
     def __init__(self, model: Model, data: Data, jitter: float | None = None) -> None:
         self.model, self.data = model, data
         rows, blueprint = len(data), model.blueprint
-        arrays = 1 + (slot_count(blueprint.tables) + 3 if blueprint.tables else 0)
-        require_memory(arrays * rows**2, f"An exact fit to {rows:,} rows", "fit a subset of the rows")
+        require_room(model, rows)
         self._layout, self._tabulated = blueprint.layout, blueprint.tables
         self._jitter = jitter or jitter_for(rows)
         self._noise = model.noise_table(data.X)
@@ -208,10 +214,10 @@ class ExactPosterior(Posterior):
         loss = 0.5 * data.y @ alpha + np.log(np.diag(factor)).sum() + 0.5 * len(data) * np.log(2 * np.pi)
         return replace(self, data=data, _solved=Solution(factor, alpha, -float(loss)))
 
-    def leave_one_out(self) -> tuple[Array, Array]:
+    def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
         whitener = self.solution.whitener
         variance = 1 / np.einsum("ij,ij->j", whitener, whitener)
-        return self.data.y - self.solution.alpha * variance, variance
+        return (self.data.y - self.solution.alpha * variance)[rows], variance[rows]
 
     def prior(self) -> "ExactPosterior":
         return replace(self, data=self.data.take(np.arange(0)), _solved=None)

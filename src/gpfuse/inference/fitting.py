@@ -1,12 +1,13 @@
 """A point estimate of the hyperparameters: starts are tried on few rows, and all rows get the last steps."""
 
 import math
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
 
 from gpfuse.arrays import Array, Indices
-from gpfuse.inference.exact import ExactLikelihood, ExactPosterior
+from gpfuse.inference.exact import ExactLikelihood, ExactPosterior, require_room
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.newton import Optimum, minimise
 from gpfuse.inference.objective import Objective
@@ -95,8 +96,14 @@ def _starts(model: Model, data: Data) -> list[Array]:
             starts = [starts[0].copy() for _ in periods[len(starts) :]] + starts
             for start, period in zip(starts, periods, strict=False):
                 start[at] = np.clip(math.log(period), space.lower[at], space.upper[at])
-    for at in model.positions("rho"):  # a link of either sign, equally likely
-        starts = [start + np.eye(len(start))[at] * sign for start in starts[:4] for sign in (1, -1)]
+    if links := model.positions("rho"):
+        # A link shows most clearly once what it leaves over is taken to be smooth and exact.
+        smooth = starts[0].copy()
+        smooth[model.positions("length_scale")] += 1.5
+        smooth[model.positions("noise")] -= 9.0
+        signs = list(islice(product((1.0, -1.0), repeat=len(links)), 8))
+        starts = [start + sign @ np.eye(len(smooth))[links] for start in (*starts, smooth) for sign in signs]
+        starts = [np.clip(start, space.lower, space.upper) for start in starts]
     return starts
 
 
@@ -134,6 +141,7 @@ def fit(model: Model, data: Data, use_priors: bool = True, start: Array | None =
     A `start` from a related fit replaces the search on subsets.
     """
     space = model.space
+    require_room(model, len(data))
     if not data.y.any() or not (space.lower < space.upper).any():
         return _untuned(model, data)
     starts = _starts(model, data) if start is None else [start]

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from gpfuse.arrays import Array
 from gpfuse.inference.model import Data
-from gpfuse.inference.posterior import Posterior
+from gpfuse.inference.posterior import ALL, Posterior, Rows
 from gpfuse.kernels.domain import Domain
 
 
@@ -60,10 +60,10 @@ class Mixture(Posterior):
     def condition(self, new: Data) -> "Mixture":
         return Mixture(tuple(member.condition(new) for member in self.members), self.weights)
 
-    def leave_one_out(self) -> tuple[Array, Array]:
+    def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
         """Each member is reweighted to forget the row, since its weight too was learned from that row."""
-        means, variances = np.array([member.leave_one_out() for member in self.members]).swapaxes(0, 1)
-        surprise = 0.5 * ((self.data.y - means) ** 2 / variances + np.log(variances))
+        means, variances = np.array([member.leave_one_out(rows) for member in self.members]).swapaxes(0, 1)
+        surprise = 0.5 * ((self.data.y[rows] - means) ** 2 / variances + np.log(variances))
         weights = softmax(np.log(self.weights)[:, None] + surprise, axis=0)
         mean = (weights * means).sum(axis=0)
         return mean, (weights * (variances + (means - mean) ** 2)).sum(axis=0)

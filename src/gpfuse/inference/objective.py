@@ -6,7 +6,6 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.posterior import Posterior
 
 
 class Likelihood(Protocol):
@@ -20,8 +19,6 @@ class Likelihood(Protocol):
     def losses(self, thetas: Array) -> Array: ...
 
     def derivatives(self, theta: Array) -> tuple[Array, Array]: ...
-
-    def posterior(self, theta: Array) -> Posterior: ...
 
 
 class Objective:

@@ -1,12 +1,12 @@
 """The one interface to what a model believes after seeing data, whatever the solver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import linalg
 
-from gpfuse.arrays import Array
+from gpfuse.arrays import Array, Indices
 from gpfuse.inference.model import Data
 from gpfuse.kernels.domain import FIRST_INPUT, Domain
 from gpfuse.numerics.threads import threads_for
@@ -14,6 +14,9 @@ from gpfuse.numerics.threads import threads_for
 # Cross-covariances are built this many numbers at a time, to stay in cache and bound the memory.
 _CHUNK_NUMBERS = 2**20
 _LARGEST_CHUNK = 4096
+
+Rows = Indices | slice
+ALL = slice(None)
 
 
 class Posterior(ABC):
@@ -24,6 +27,11 @@ class Posterior(ABC):
     @property
     @abstractmethod
     def domain(self) -> Domain: ...
+
+    @property
+    def width(self) -> int:
+        """About how many numbers it holds for each row that it is asked about."""
+        return len(self.data)
 
     @abstractmethod
     def mean(self, X: Array) -> Array:
@@ -45,8 +53,8 @@ class Posterior(ABC):
         """Take in new rows, with the hyperparameters as they are."""
 
     @abstractmethod
-    def leave_one_out(self) -> tuple[Array, Array]:
-        """The mean and variance of each measurement, given all the others."""
+    def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
+        """The mean and variance of these measurements, each given all the others."""
 
     @abstractmethod
     def prior(self) -> "Posterior":
@@ -54,12 +62,15 @@ class Posterior(ABC):
 
     def slopes(self, X: Array) -> tuple[Array, Array]:
         """The gradients of mean and variance, shaped like X. By differences, unless a solver does better."""
+        return self._differences(self.moments, X)
+
+    def _differences(self, moments: Callable[[Array], tuple[Array, Array]], X: Array) -> tuple[Array, Array]:
         slopes = np.zeros((2, *X.shape))
         for each in self.domain.inputs:
             step = np.zeros(X.shape[1])
             step[each.column] = 1e-4 * each.span
             ahead, behind = X + step, X - step
-            change = np.subtract(self.moments(ahead), self.moments(behind))
+            change = np.subtract(moments(ahead), moments(behind))
             slopes[:, :, each.column] = change / (ahead - behind)[:, each.column]
         return slopes[0], slopes[1]
 
@@ -70,19 +81,19 @@ class Posterior(ABC):
         vectors *= np.sqrt(np.maximum(values, 0))
         return self.mean(X)[:, None] + vectors @ rng.standard_normal((len(X), count))
 
-    def chunks(self, X: Array, numbers_per_entry: int = 1) -> Iterator[Array]:
-        size = _CHUNK_NUMBERS // (numbers_per_entry * max(len(self.data), 1))
+    def chunks(self, X: np.ndarray, numbers_per_entry: int = 1) -> Iterator[np.ndarray]:
+        size = _CHUNK_NUMBERS // (numbers_per_entry * max(self.width, 1))
         size = min(max(size, 256 // numbers_per_entry, 1), _LARGEST_CHUNK)
         return (X[start : start + size] for start in range(0, len(X), size))
 
     def predict_mean(self, X: Array) -> Array:
-        with threads_for(len(self.data)):
+        with threads_for(self.width):
             return np.concatenate([self.mean(chunk) for chunk in self.chunks(X)])
 
     def predict(self, X: Array, noisy: bool = False) -> tuple[Array, Array]:
         """Mean and variance at any number of rows."""
         means, variances = [], []
-        with threads_for(len(self.data)):
+        with threads_for(self.width):
             for chunk in self.chunks(X):
                 mean, variance = self.moments(chunk)
                 means.append(mean)
@@ -90,6 +101,6 @@ class Posterior(ABC):
         return np.concatenate(means), np.concatenate(variances)
 
     def predict_slopes(self, X: Array) -> tuple[Array, Array]:
-        with threads_for(len(self.data)):
+        with threads_for(self.width):
             parts = [self.slopes(chunk) for chunk in self.chunks(X, X.shape[1] - FIRST_INPUT)]
         return np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])

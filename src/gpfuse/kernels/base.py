@@ -85,7 +85,8 @@ class Leaf(Kernel):
         return change(self)
 
     def with_values(self, values: dict[str, Any]) -> "Leaf":
-        return replace(self, **{name: v for name, v in values.items() if not isinstance(getattr(self, name), Fixed)})
+        learned = [name for name in values if hasattr(self, name) and not isinstance(getattr(self, name), Fixed)]
+        return replace(self, **{name: values[name] for name in learned})
 
     def formula(self) -> str:
         return type(self).__name__

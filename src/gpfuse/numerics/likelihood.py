@@ -62,6 +62,17 @@ def noise_variances(theta: Array, noise: Array) -> Array:
     return out
 
 
+@inner
+def factorise(
+    layout: Layout, theta: Array, features: Array, noise: Array, tables: Array, jitter: float, work: Array, out: Array
+) -> bool:
+    """Fill `out` with the Cholesky factor of the measurements' covariance; false if there is none."""
+    fill_covariance(layout, theta, features, features, tables, np.bool_(True), work, out)
+    for i in range(len(out)):
+        out[i, i] += jitter * out[i, i] + noise[KNOWN, i] + _learned_noise(theta, noise, i)
+    return lapack.cholesky(out)
+
+
 @compiled
 def losses(
     layout: Layout,
@@ -84,11 +95,8 @@ def losses(
     for index in range(len(thetas)):
         theta = thetas[index]
         fill_features(layout, theta, X, features)
-        fill_covariance(layout, theta, features, features, tables, np.bool_(True), work, factor)
-        for i in range(rows):
-            factor[i, i] += jitter * factor[i, i] + noise[KNOWN, i] + _learned_noise(theta, noise, i)
         loss = math.inf
-        if lapack.cholesky(factor):
+        if factorise(layout, theta, features, noise, tables, jitter, work, factor):
             copy(alpha, rows, y)
             lapack.solve_lower(factor, alpha)
             loss = 0.5 * _dot(alpha, alpha) + 0.5 * rows * math.log(2 * math.pi)

@@ -1,14 +1,21 @@
 """Small problems are faster on one BLAS thread. The user's setting is back as soon as they end."""
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the libraries are listed)
 from threadpoolctl import ThreadpoolController
 
 _FEWEST_ROWS_FOR_THREADS = 200
+# Fixed, so that sums do not depend on the number of cores; short, so that Ctrl-C is heard.
+_PIECE = 32
+
+Result = TypeVar("Result")
 
 
 @cache
@@ -22,13 +29,13 @@ class _OneThread:
     def __init__(self) -> None:
         self._lock = Lock()
         self._users = 0
-        self._saved: list[int] = []
+        self.saved: list[int] = []
 
     def __enter__(self) -> None:
         with self._lock:
             self._users += 1
             if self._users == 1:
-                self._saved = [library.get_num_threads() for library in _libraries()]
+                self.saved = [library.get_num_threads() for library in _libraries()]
                 for library in _libraries():
                     library.set_num_threads(1)
 
@@ -36,7 +43,7 @@ class _OneThread:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                for library, threads in zip(_libraries(), self._saved, strict=True):
+                for library, threads in zip(_libraries(), self.saved, strict=True):
                     library.set_num_threads(threads)
 
 
@@ -46,3 +53,14 @@ _ONE_THREAD = _OneThread()
 def threads_for(rows: int) -> AbstractContextManager[None]:
     """The thread limit that suits matrices of this many rows."""
     return _ONE_THREAD if rows < _FEWEST_ROWS_FOR_THREADS else nullcontext()
+
+
+def across_cores(work: Callable[[int, int], Result], count: int) -> list[Result]:
+    """Call work(start, end) on pieces of range(count), on as many cores as BLAS is allowed."""
+    pieces = [(start, min(start + _PIECE, count)) for start in range(0, count, _PIECE)]
+    with _ONE_THREAD:
+        workers = min(max(_ONE_THREAD.saved, default=os.cpu_count() or 1), len(pieces))
+        if workers <= 1:
+            return [work(*piece) for piece in pieces]
+        with ThreadPoolExecutor(workers) as pool:
+            return list(pool.map(lambda piece: work(*piece), pieces))

@@ -36,10 +36,15 @@ def point_choice(found: Fit) -> Choice:
 
 
 def sampled_choice(
-    model: Model, data: Data, effort: Effort, rng: np.random.Generator, near: Optimum | None = None
+    model: Model,
+    data: Data,
+    effort: Effort,
+    rng: np.random.Generator,
+    near: Optimum | None = None,
+    count: int = MEMBERS,
 ) -> Choice:
     samples = sample(ExactLikelihood(model, data), effort, rng, near)
-    members = tuple(ExactPosterior(model, theta, data, jitter_for(len(data))) for theta in samples.thetas[:MEMBERS])
+    members = tuple(ExactPosterior(model, theta, data, jitter_for(len(data))) for theta in samples.thetas[:count])
     best = int(samples.losses.argmin())
     posterior = Mixture(members, np.full(len(members), 1 / len(members)))
     return Choice(posterior, model, samples.thetas[best], -float(samples.losses[best]), samples.evidence)
@@ -68,11 +73,7 @@ def _search(recipe: Recipe, first: Fit) -> tuple[list[Fit], tuple[Ranked, ...]]:
     return finalists, tuple(Ranked(found.model.formula(), found.evidence) for found in tried)
 
 
-def choose(recipe: Recipe, domain: Domain, data: Data) -> Choice:
-    return choose_from(recipe, recipe.first_model(domain), data)
-
-
-def choose_from(recipe: Recipe, model: Model, data: Data) -> Choice:
+def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
     """`model` is where the search starts or, if the recipe names a kernel, the only one."""
     rng = np.random.default_rng(recipe.seed)
     if recipe.optimizer is not None:

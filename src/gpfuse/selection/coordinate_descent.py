@@ -12,6 +12,9 @@ from gpfuse.inference.model import Data, Model
 from gpfuse.numerics.threads import threads_for
 from gpfuse.selection.metrics import metric_named, split
 
+# Moves of the other parameters shift this one's optimum, so its scan must not close entirely.
+_LEAST_REACH = 0.15
+
 
 @dataclass(frozen=True)
 class CoordinateDescent:
@@ -51,5 +54,5 @@ class CoordinateDescent:
                         best = trial
                     trace.append(min(trace[-1], loss))
                 # The next scan of this parameter spans twice the move, or closes in if there was none.
-                reach[at] = min(max(2 * abs(best[at] - middle), 0.4 * reach[at]), 2 * space.spread[at])
+                reach[at] = min(max(2 * abs(best[at] - middle), 0.4 * reach[at], _LEAST_REACH), 2 * space.spread[at])
         return best, np.array([metric.loss(loss) for loss in trace])

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpfuse.arrays import Array
+from gpfuse.inference.inducing import Inducing
 from gpfuse.inference.model import Model
 from gpfuse.inference.posterior import Posterior
+from gpfuse.inference.vecchia import Vecchia
 from gpfuse.kernels import Kernel, Matern52, Noise, White
 from gpfuse.kernels.domain import Domain
 from gpfuse.selection.coordinate_descent import CoordinateDescent
 
 HYPERPARAMETERS = ("auto", "point", "likelihood", "sample")
-SOLVERS = ("auto", "exact")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Recipe:
     outliers: bool = True
     optimizer: CoordinateDescent | None = None
     seed: int = 0
-    solver: str = "auto"
+    solver: str | Vecchia | Inducing = "auto"
+    """Either "auto", "exact" or an approximation."""
 
     def first_model(self, domain: Domain) -> Model:
         return Model(self.kernel or Matern52(), self.noise or White(), domain, self.mean or "constant")

@@ -1,0 +1,256 @@
+"""Scaled block Vecchia: every row leans only on its nearest neighbours, with distance in length scales.
+
+It suits rough or low-dimensional data, and its cost does not grow with the table but for finding neighbours.
+"""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpfuse.arrays import Array, Indices
+from gpfuse.errors import InputError
+from gpfuse.inference.covariance import Covariance
+from gpfuse.inference.exact import jitter_for
+from gpfuse.inference.model import Data, Model
+from gpfuse.inference.posterior import ALL, Posterior, Rows
+from gpfuse.kernels.domain import FIRST_INPUT, Domain
+from gpfuse.numerics import likelihood
+from gpfuse.numerics.features import VALUE
+from gpfuse.numerics.layout import DOT
+from gpfuse.numerics.local import local_weights
+from gpfuse.numerics.threads import across_cores
+
+_NO_TABLES = np.empty((0, 0, 0))
+_BLOCK_NUMBERS = 2**22
+# So many rows' conditionals pin a few dozen parameters down; more would only cost time.
+_MOST_TUNING_ROWS = 6000
+
+
+@dataclass(frozen=True)
+class Vecchia:
+    """A prediction uses this many `neighbours`; in tuning, so does each `block` of nearby rows."""
+
+    neighbours: int = 100
+    block: int = 16
+
+    def __post_init__(self) -> None:
+        if min(self.neighbours, self.block) < 1:
+            raise InputError("Vecchia needs at least one neighbour, and blocks of at least one row.")
+
+    def __str__(self) -> str:
+        return f"Vecchia with {self.neighbours} neighbours"
+
+    def likelihood(self, model: Model, data: Data, theta: Array) -> "VecchiaLikelihood":
+        return VecchiaLikelihood(model, data, theta, self)
+
+    def posterior(self, model: Model, theta: Array, data: Data) -> "VecchiaPosterior":
+        return VecchiaPosterior(model, theta, data, self.neighbours)
+
+
+def scaled_coordinates(prior: Covariance, X: Array) -> Array:
+    """Each column as the first stationary factor on it sees it, or else on the unit cube."""
+    layout, chosen, seen = prior.layout, [], set[int]()
+    for kind, first, end, _ in layout.factors:
+        fresh = [f for f in range(first, end) if kind != DOT and layout.features[f, 1] not in seen]
+        chosen += fresh
+        seen.update(layout.features[fresh, 1])
+    rest = [column - FIRST_INPUT for column in range(FIRST_INPUT, X.shape[1]) if column not in seen]
+    parts = np.array_split(X, 1 + len(X) // 20_000)
+    return np.vstack(
+        [np.c_[prior.features(p)[VALUE, chosen].T, prior.model.domain.unit_cube(p)[:, rest]] for p in parts]
+    )
+
+
+def _tree(points: Array, leaf_size: int = 32) -> Any:
+    from scipy.spatial import KDTree
+
+    return KDTree(points, leafsize=leaf_size, compact_nodes=False)
+
+
+def _conditioning_sets(points: Array, solver: Vecchia) -> list[tuple[Indices, Indices]]:
+    """(neighbours, block) pairs. Blocks are runs of a k-d tree's order, shuffled; neighbours come earlier."""
+    in_tree_order, count = _tree(points, solver.block).indices, -(-len(points) // solver.block)
+    ranks = np.random.default_rng(0).permutation(count)[np.arange(len(points)) // solver.block]
+    order = in_tree_order[np.argsort(ranks, kind="stable")].astype(np.int64)
+    ends = np.cumsum(np.bincount(ranks))
+    points = points[order] - points.mean(axis=0)
+    half_norms, sets = 0.5 * np.einsum("ij,ij->i", points, points), []
+    for rank in np.unique(np.linspace(0, count - 1, _MOST_TUNING_ROWS // solver.block + 1).astype(int)):
+        start, end = ends[rank - 1] if rank else 0, ends[rank]
+        distances = half_norms[:start] - points[:start] @ points[start:end].mean(axis=0)
+        nearest = (
+            np.argpartition(distances, solver.neighbours)[: solver.neighbours]
+            if start > solver.neighbours
+            else np.arange(start)
+        )
+        sets.append((order[nearest], order[start:end]))
+    return sets
+
+
+class VecchiaLikelihood:
+    """Σ exact(neighbours ∪ block) − exact(neighbours), over all blocks or an even sample of them.
+
+    The neighbours are those at the θ it was made with.
+    """
+
+    def __init__(self, model: Model, data: Data, theta: Array, solver: Vecchia) -> None:
+        if model.blueprint.tables:
+            raise InputError("The Vecchia solver cannot run a custom kernel or ARMA noise; use the exact solver.")
+        self.model, self.data = model, data
+        sets = _conditioning_sets(scaled_coordinates(Covariance(model, theta), data.X), solver)
+        self.rows_used = sum(len(block) for _, block in sets)
+        self._jitter = jitter_for(solver.neighbours + solver.block)
+        self._pieces = [(1.0, data.take(np.r_[near, block])) for near, block in sets]
+        self._pieces += [(-1.0, data.take(near)) for near, _ in sets if len(near)]
+        self._noise = [model.noise_table(piece.X) for _, piece in self._pieces]
+
+    def for_model(self, model: Model) -> "VecchiaLikelihood":
+        """The same blocks and neighbours, so that the two models' losses can be compared."""
+        other = copy.copy(self)
+        other.model, other._noise = model, [model.noise_table(piece.X) for _, piece in self._pieces]
+        return other
+
+    def _total(self, theta: Array, with_derivatives: bool) -> Array:
+        """The loss, the gradient and the curvature, as the rows of one array."""
+        layout, thetas = self.model.blueprint.layout, theta[None]
+
+        def work(start: int, end: int) -> Array:
+            total = np.zeros((2 + len(theta), len(theta)))
+            for (sign, piece), noise in zip(self._pieces[start:end], self._noise[start:end], strict=True):
+                shared = noise, _NO_TABLES, self._jitter, np.empty((len(piece), len(piece))), np.zeros(len(piece))
+                loss = likelihood.losses(layout, thetas, piece.X, piece.y, *shared)[0]
+                total[0, 0] += sign * loss if loss < np.inf else loss
+                if with_derivatives:
+                    total[1:] += sign * np.vstack(likelihood.loss_derivatives(layout, theta, piece.X, *shared))
+            return total
+
+        return np.sum(across_cores(work, len(self._pieces)), axis=0)
+
+    def loss(self, theta: Array) -> float:
+        return float(self._total(theta, False)[0, 0])
+
+    def losses(self, thetas: Array) -> Array:
+        return np.array([self.loss(theta) for theta in thetas])
+
+    def derivatives(self, theta: Array) -> tuple[Array, Array]:
+        total = self._total(theta, True)
+        values, vectors = np.linalg.eigh(total[2:])  # a difference of informations need not be positive
+        return total[1], (vectors * np.abs(values)) @ vectors.T
+
+
+@dataclass(frozen=True, eq=False)
+class VecchiaPosterior(Posterior):
+    """Each point is predicted from its own neighbours, whatever else is asked."""
+
+    model: Model
+    theta: Array
+    data: Data
+    neighbours: int
+
+    def __post_init__(self) -> None:
+        self.model.require_shapes(self.theta, self.data)
+
+    @property
+    def domain(self) -> Domain:
+        return self.model.domain
+
+    @property
+    def width(self) -> int:
+        return min(self.neighbours, len(self.data))
+
+    @cached_property
+    def _prior(self) -> Covariance:
+        return Covariance(self.model, self.theta)
+
+    @cached_property
+    def _index(self) -> tuple[Any, Array]:
+        """The tree, and each row's noise as a table of known variances."""
+        noise = np.zeros((likelihood.FIRST_BASIS, len(self.data)))
+        noise[likelihood.KNOWN] = np.concatenate([self.noise(chunk) for chunk in self.chunks(self.data.X)])
+        return _tree(scaled_coordinates(self._prior, self.data.X)), noise
+
+    def with_neighbours(self, count: int) -> "VecchiaPosterior":
+        other = replace(self, neighbours=count)
+        other.__dict__["_index"] = self._index
+        return other
+
+    def _nearest(self, X: Array, count: int) -> Indices:
+        if not count:
+            return np.empty((len(X), 0), dtype=np.int64)
+        tree, points = self._index[0], scaled_coordinates(self._prior, X)
+        found = across_cores(lambda start, end: tree.query(points[start:end], count)[1], len(X))
+        return np.concatenate(found).reshape(len(X), count).astype(np.int64)
+
+    def _weights(self, X: Array, near: Indices) -> tuple[Array, Array]:
+        weights, explained = np.empty(near.shape), np.zeros(len(X))
+        if near.size:
+            shared = self._prior.layout, self.theta, self.data.X, self._index[1], jitter_for(self.neighbours)
+            across_cores(lambda a, b: local_weights(*shared, X[a:b], near[a:b], weights[a:b], explained[a:b]), len(X))
+        if np.isnan(explained).any():
+            raise InputError("The covariance of a point's neighbours is not positive definite; allow some noise.")
+        return weights, explained
+
+    def _moments_from(self, X: Array, near: Indices) -> tuple[Array, Array]:
+        weights, explained = self._weights(X, near)
+        return np.einsum("ij,ij->i", weights, self.data.y[near]), np.maximum(self._prior.diagonal(X) - explained, 0.0)
+
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        return self._moments_from(X, self._nearest(X, self.width))
+
+    def mean(self, X: Array) -> Array:
+        return self.moments(X)[0]
+
+    def slopes(self, X: Array) -> tuple[Array, Array]:
+        near = self._nearest(X, self.width)  # held fixed, since a change of neighbours is a small jump
+        return self._differences(lambda moved: self._moments_from(moved, near), X)
+
+    def _errors(self, X: Array) -> tuple[Indices, Any]:
+        """The rows that these predictions use, and each error f(x) − wᵀy as weights on X and those rows."""
+        near = self._nearest(X, self.width)
+        rows, places = np.unique(near, return_inverse=True)
+        columns = np.c_[np.arange(len(X)), len(X) + places.reshape(near.shape)]
+        values = np.c_[np.ones(len(X)), -self._weights(X, near)[0]]
+        starts = np.arange(len(X) + 1) * columns.shape[1]
+        return rows, csr_array((values.ravel(), columns.ravel(), starts), (len(X), len(X) + len(rows))).tocsc()
+
+    def covariance(self, A: Array, B: Array) -> Array:
+        """The exact covariance of these predictions' errors, so it is positive and agrees with `moments`."""
+        rows_a, left = self._errors(A)
+        rows_b, right = (rows_a, left) if B is A else self._errors(B)
+        points_a, points_b = np.vstack([A, self.data.X[rows_a]]), np.vstack([B, self.data.X[rows_b]])
+        features, size, out = (
+            self._prior.features(points_a),
+            1 + _BLOCK_NUMBERS // len(points_a),
+            np.zeros((len(B), len(A))),
+        )
+        for start in range(0, len(points_b), size):
+            block = self._prior.matrix(points_b[start : start + size], points_a, features)
+            out += right[:, start : start + size] @ (block @ left.T)
+        shared, in_a, in_b = np.intersect1d(rows_a, rows_b, return_indices=True)
+        X = self.data.X[shared]
+        noise = self.noise(X) + jitter_for(self.neighbours) * self._prior.diagonal(X)
+        return out.T + ((left[:, len(A) + in_a] * noise) @ right[:, len(B) + in_b].T).toarray()
+
+    def noise(self, X: Array) -> Array:
+        return self._prior.noise(X)
+
+    def condition(self, new: Data) -> "VecchiaPosterior":
+        return replace(self, data=self.data.plus(new))
+
+    def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
+        parts, count = [], min(self.neighbours + 1, len(self.data))
+        for chunk in self.chunks(np.arange(len(self.data))[rows]):
+            X = self.data.X[chunk]
+            near = self._nearest(X, count)
+            others = np.take_along_axis(near, np.argsort(near == chunk[:, None], axis=1, kind="stable"), axis=1)
+            mean, variance = self._moments_from(X, others[:, :-1].copy())
+            parts.append((mean, variance + self.noise(X) + jitter_for(self.neighbours) * self._prior.diagonal(X)))
+        mean, variance = np.hstack(parts)
+        return mean, variance
+
+    def prior(self) -> "VecchiaPosterior":
+        return replace(self, data=self.data.take(np.arange(0)))

@@ -1,0 +1,126 @@
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from problems import high, lin, low, stacked
+
+import gpfuse as gf
+
+
+@pytest.fixture
+def runs(command):
+    X, y, source = stacked(coarse=(lin(21), low(lin(21))), fine=(lin(7, 0, 0.9), high(lin(7, 0, 0.9))))
+    frame = pd.DataFrame({"x": X[:, 0], "source": source, "y": y})
+    frame.to_csv("runs.csv", index=False)
+    Path("points.csv").write_text("x\n0.4\n0.95\n")
+    return frame
+
+
+def fit_and_predict(command, *arguments):
+    fitted = command("fit", *arguments, "--save", "model.gpf")
+    assert fitted.ok, fitted.err
+    return pd.read_csv(io.StringIO(command("predict", "model.gpf", "points.csv").out))
+
+
+def test_fit_predict_and_check(command, runs):
+    table = fit_and_predict(command, "runs.csv", "--source", "source", "--target", "FINE")
+    assert table.columns.tolist() == ["x", "mean", "std", "lower", "upper", "extrapolating"]
+    np.testing.assert_allclose(table["mean"], high(table[["x"]].to_numpy()), atol=0.05)
+    np.testing.assert_allclose(table.upper - table.lower, 2 * 1.959964 * table["std"], rtol=1e-5)
+    np.testing.assert_allclose(table["mean"], gf.load("model.gpf").predict(table))
+    assert table.extrapolating.tolist() == [False, True]
+    runs.loc[24, "y"] += 3
+    runs.to_csv("later.csv", index=False)
+    checked = command("check", "model.gpf", "later.csv").out
+    assert f"error {3 / 7**0.5:.3g}" in checked
+    assert "Worst rows:\n  line 26" in checked
+
+
+def test_every_way_to_name_sources_gives_the_same_model(command, runs):
+    expected = fit_and_predict(command, "runs.csv", "--source", "source", "--target", "fine")
+    runs[:21].drop(columns="source").to_csv("a.csv", index=False)
+    runs[21:].drop(columns="source").rename(columns={"x": "Position"}).to_csv(
+        "b.csv", index=False, sep=";", decimal=","
+    )
+    by_file = fit_and_predict(command, "coarse=a.csv", "fine=b.csv", "--target", "fine", "--rename", "position=x")
+    pd.concat([runs[["x"]], runs.pivot(columns="source", values="y")], axis=1).to_csv("wide.csv", index=False)
+    by_column = fit_and_predict(command, "wide.csv", "--source-columns", "coarse,fine", "--target", "fine")
+    pd.testing.assert_frame_equal(by_file, expected)
+    pd.testing.assert_frame_equal(by_column, expected)
+
+
+def test_failed_runs_are_counted_and_left_out(command, runs):
+    runs.loc[[2, 23], "y"] = np.nan
+    runs.to_csv("runs.csv", index=False)
+    result = command("fit", "runs.csv", "--source", "source", "--target", "fine")
+    assert "left out 2 failed runs with no y (line 4, 25)" in result.err
+    assert "coarse 20, fine 6" in result.out
+
+
+def test_categories_outliers_and_row_names(command):
+    x, alloy = np.tile(lin(15)[:, 0], 2), np.repeat(["al", "=ti"], 15)
+    y = np.sin(4 * x) + (alloy == "al") + 900 * (np.arange(30) == 7)
+    pd.DataFrame({"id": [f"run {i}" for i in range(30)], "x": x, "alloy": alloy, "y": y}).to_csv(
+        "runs.csv", index=False
+    )
+    result = command("fit", "runs.csv", "--save", "model.gpf")
+    assert "Left out column 'id'" in result.err
+    assert "alloy (category)" in result.out
+    assert "line 9" in result.out
+    Path("points.csv").write_text("Alloy,X\nAL,0.5\n=ti,0.5\n")
+    table = pd.read_csv(io.StringIO(command("predict", "model.gpf", "points.csv").out))
+    np.testing.assert_allclose(table["mean"], np.sin(2) + np.r_[1, 0], atol=0.01)
+    assert table.alloy.tolist() == ["al", "'=ti"]
+
+
+def test_compare(command, runs):
+    runs[:21].to_csv("one.csv", index=False)
+    result = command("compare", "one.csv", "--inputs", "x", "--kernels", "exponential,gaussian", "--votes", 3)
+    assert pd.read_csv(io.StringIO(result.out))[["kernel", "votes"]].to_numpy().tolist() == [
+        ["Gaussian", 3],
+        ["Exponential", 0],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit missing.csv", "missing.csv"),
+        ("fit runs.csv --output lift", "no column 'lift'"),
+        ("fit runs.csv --source source", "--target: coarse, fine"),
+        ("fit runs.csv --source source --target best", "no source 'best'"),
+        ("fit runs.csv --target fine", "need sources"),
+        ("fit runs.csv --inputs x,y --output y", "'y' cannot be an input"),
+        ("fit runs.csv --inputs x --noise 0", "line 2 and line 23 have the same inputs"),
+        ("fit runs.csv --kernel spline", "no kernel 'spline'"),
+        ("fit runs.csv --noise loud", "--noise takes"),
+        ("fit runs.csv --save runs.csv", "also an input"),
+        ("fit runs.csv --save nowhere/model.gpf", "folder does not exist"),
+        ("fit typo.csv --save kept.txt", "typo.csv, line 3, column 'x'"),
+        ("predict runs.csv points.csv -o kept.txt", "runs.csv is not a gpfuse model"),
+        ("predict missing.gpf points.csv", "missing.gpf: No such file"),
+    ],
+)
+def test_bad_input_gets_one_sentence_and_damages_nothing(command, runs, arguments, message):
+    Path("typo.csv").write_text("x,y\n1,2\n2O,3\n3,4\n4,1\n")
+    Path("kept.txt").write_text("precious")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    result = command(*arguments.split())
+    assert not result.ok
+    assert message in result.err
+    assert "\n" not in result.err.strip()
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_help_imports_no_numerical_library():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "gpfuse", "--help"], capture_output=True, text=True
+    )
+    imported = {line.rsplit("|", 1)[-1].strip() for line in result.stderr.splitlines()}
+    assert "predict" in result.stdout
+    assert "typer" in imported
+    assert not imported & {"numpy", "scipy", "numba", "pandas", "sklearn", "matplotlib"}

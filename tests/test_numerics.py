@@ -1,0 +1,143 @@
+import numba
+import numpy as np
+import pytest
+from problems import cauchy, wavy
+from scipy import stats
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process import kernels as sk
+from threadpoolctl import threadpool_info
+
+import gpfuse as gf
+from gpfuse import kernels as k
+from gpfuse.estimators.encoding import Encoder
+from gpfuse.fidelity.joint import joint_model
+from gpfuse.inference.exact import ExactLikelihood
+from gpfuse.inference.model import Data, Model
+from gpfuse.kernels import Fixed, arma
+from gpfuse.kernels.domain import SOURCE, Domain
+from gpfuse.numerics.jit import decay, logarithm
+from gpfuse.selection.recipe import Recipe
+
+
+def test_vector_exp_and_log_are_accurate_to_rounding():
+    both = numba.njit(lambda xs: [(decay(x), logarithm(1 + x**3)) for x in xs])
+    x = np.r_[0, np.geomspace(1e-9, 99, 3000)]
+    np.testing.assert_allclose(both(x), np.c_[np.exp(-x), np.log(1 + x**3)], rtol=2e-15, atol=1e-15)
+    assert both(np.array([500.0]))[0][0] == 0
+
+
+SCALES, TWO = [0.7, 4.0], Fixed(2.0)
+TWINS = {
+    "gaussian": (k.Gaussian(Fixed(SCALES), variance=TWO), 2.0 * sk.RBF(SCALES)),
+    "exponential": (k.Exponential(Fixed(SCALES), variance=TWO), 2.0 * sk.Matern(SCALES, nu=0.5)),
+    "matern32": (k.Matern32(Fixed(SCALES), variance=TWO), 2.0 * sk.Matern(SCALES, nu=1.5)),
+    "matern52": (k.Matern52(Fixed(SCALES), variance=TWO), 2.0 * sk.Matern(SCALES, nu=2.5)),
+    "rational": (
+        k.RationalQuadratic(Fixed(1.5), shared=True, alpha=Fixed(0.8), variance=TWO),
+        2.0 * sk.RationalQuadratic(1.5, 0.8),
+    ),
+    "periodic": (k.Periodic(Fixed(0.9), period=Fixed(1.3), variance=TWO), 2.0 * sk.ExpSineSquared(0.9, 1.3)),
+    "linear": (k.Linear(Fixed(1.0), origin=0, variance=Fixed(1e-3)), 1e-3 * sk.DotProduct(0.0)),
+    "composite": (
+        (k.Gaussian(Fixed(3.0), variance=TWO) + k.Constant(Fixed(0.5))) * k.Matern32(Fixed(SCALES), variance=TWO),
+        (2.0 * sk.RBF(3.0) + 0.5) * 2.0 * sk.Matern(SCALES, nu=1.5),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize("rows", [37, 300])
+@pytest.mark.parametrize("name", TWINS)
+def test_fixed_parameters_match_scikit_learn(name, rows):
+    (X, y), (Z, _), (ours, theirs) = wavy(rows), wavy(20, seed=1), TWINS[name]
+    if name == "periodic":  # scikit-learn's is only a covariance in one dimension
+        X, Z = X[:, :1], Z[:, :1]
+    gp = gf.GP(ours, noise=0.3, mean="zero").fit(X, y)
+    peer = GaussianProcessRegressor(theirs, alpha=0.09, optimizer=None).fit(X, y)
+    for option in ("return_std", "return_cov"):
+        for mine, expected in zip(gp.predict(Z, **{option: True}), peer.predict(Z, **{option: True}), strict=True):
+            np.testing.assert_allclose(mine, expected, rtol=0, atol=1e-8)
+    assert gp.log_marginal_likelihood_ == pytest.approx(peer.log_marginal_likelihood_value_, rel=1e-8)
+
+
+def _models(domain):
+    kernels = [
+        *(kind() for kind in (k.Gaussian, k.Exponential, k.Matern32, k.Matern52, k.RationalQuadratic, k.Periodic)),
+        k.Linear() + k.Constant(),
+        k.Matern52(shared=True),
+        k.Matern52(warp=[0, 1], bend=[1.5, -2.0]),
+        (k.Gaussian(columns=[0]) + k.Linear()) * k.Periodic(columns=[1]) * k.RationalQuadratic(),
+        k.Custom(cauchy, {"width": 2.0}) * k.Linear() + k.Gaussian(),
+    ]
+    noisy = [Model(k.Matern32(), noise, domain, "linear") for noise in (k.Varying(), k.ARMA(2, 1))]
+    recipes = Recipe(noise=k.ARMA(1, 0)), Recipe(noise=k.Varying()), Recipe()
+    return [*(Model(kernel, k.White(), domain) for kernel in kernels), *noisy, joint_model(recipes, [domain] * 3)]
+
+
+@pytest.mark.parametrize("rows", [13, 270])
+@pytest.mark.parametrize("index", range(14))
+def test_likelihood_gradient_matches_finite_differences(index, rows):
+    X, y = wavy(rows)
+    encoder, X = Encoder.learn(X)
+    X[:, SOURCE] = np.arange(rows) % 3
+    model = _models(Domain(encoder.inputs, y.var()))[index]
+    likelihood = ExactLikelihood(model, Data(X, y - y.mean()))
+    theta = model.space.start + 0.3 * np.random.default_rng(index).normal(size=len(model.space.start))
+    gradient, curvature = likelihood.derivatives(theta)
+    steps = 1e-5 * np.eye(len(theta))
+    expected = (likelihood.losses(theta + steps) - likelihood.losses(theta - steps)) / 2e-5
+    np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=2e-4)
+    assert np.linalg.eigvalsh(curvature).min() > -1e-8 * np.abs(curvature).max()
+
+
+def test_constant_mean_is_the_limit_of_generalised_least_squares():
+    X, y = wavy(30)
+    gp = gf.GP(k.Matern52(Fixed(SCALES), variance=Fixed(0.1)), noise=0.1).fit(X, y)
+    weights = np.linalg.solve((0.1 * sk.Matern(SCALES, nu=2.5))(X) + 0.01 * np.eye(30), np.ones(30))
+    assert gp.predict([[1e3, 1e3]])[0] == pytest.approx(weights @ y / weights.sum(), abs=0.01)
+
+
+def test_arma_autocovariance_has_the_reference_values():
+    np.testing.assert_allclose(
+        arma.autocovariance(np.r_[0.7], np.r_[0.4], 3), [3.372549, 2.760784, 1.932549], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("p", "q"), [(0, 2), (2, 0), (1, 3), (3, 1)])
+def test_arma_autocovariance_is_that_of_the_impulse_response(p, q):
+    from scipy.signal import lfilter
+
+    ar, ma = arma.coefficients_from(np.r_[0.6, -0.4, 0.3][:p]), np.r_[0.5, -0.3, 0.2][:q]
+    response = lfilter(np.r_[1, ma], np.r_[1, -ar], np.eye(1, 500)[0])
+    np.testing.assert_allclose(
+        arma.autocovariance(ar, ma, 9), np.correlate(response, response, "full")[499:508], atol=1e-12
+    )
+
+
+def test_sampler_matches_quadrature():
+    from gpfuse.inference.fitting import fit
+    from gpfuse.inference.sampler import Effort, sample
+
+    X, y = wavy(6)
+    encoder, X = Encoder.learn(X)
+    kernel = k.Matern52(Fixed(SCALES), variance=k.Prior(1.0, 1.5))
+    model, data = Model(kernel, k.White(k.Prior(0.2, 1.0)), Domain(encoder.inputs, 1.0)), Data(X, y - y.mean())
+    likelihood, space = ExactLikelihood(model, data), model.space
+    normal = stats.norm.ppf((np.arange(150) + 0.5) / 150)
+    grid = np.tile(space.start, (150**2, 1))
+    grid[:, [0, -1]] = (
+        space.centre[[0, -1]] + space.spread[[0, -1]] * np.array(np.meshgrid(normal, normal)).reshape(2, -1).T
+    )
+    weights = np.exp(-likelihood.losses(grid))
+    for near in (None, fit(model, data).optimum):
+        samples = sample(likelihood, Effort(4000, 4), np.random.default_rng(0), near)
+        assert samples.evidence == pytest.approx(np.log(weights.mean()), abs=0.06)
+        np.testing.assert_allclose(samples.thetas.mean(axis=0), weights @ grid / weights.sum(), atol=0.1)
+
+
+def test_a_fit_leaves_the_thread_settings_as_they_were():
+    import scipy.linalg  # noqa: F401
+
+    before = {each["filepath"]: each["num_threads"] for each in threadpool_info()}
+    gf.GP().fit(*wavy(20)).predict([[0, 104]], return_std=True)
+    assert before.items() <= {each["filepath"]: each["num_threads"] for each in threadpool_info()}.items()
