@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from gpfuse.inference.vecchia import Vecchia as Vecchia
     from gpfuse.report import plots as plots
     from gpfuse.report.model_page import write_report as write_report
+    from gpfuse.search.learning import suggest as suggest
+    from gpfuse.search.space import Integer as Integer
+    from gpfuse.search.space import Real as Real
+    from gpfuse.study.minimize import minimize as minimize
+    from gpfuse.study.study import Study as Study
     from gpfuse.selection.coordinate_descent import CoordinateDescent as CoordinateDescent
 
 __version__ = "0.1.0"
@@ -34,6 +39,11 @@ _HOMES = {
     "write_report": "report.model_page",
     "compare_kernels": "estimators.comparison",
     "vote_kernels": "estimators.comparison",
+    "Real": "search.space",
+    "Integer": "search.space",
+    "suggest": "search.learning",
+    "Study": "study.study",
+    "minimize": "study.minimize",
     "Vecchia": "inference.vecchia",
     "Inducing": "inference.inducing",
     "CoordinateDescent": "selection.coordinate_descent",

@@ -13,16 +13,10 @@ from gpfuse.arrays import Array
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.builder import Builder, Factor
-from gpfuse.kernels.domain import SOURCE, Input, point_keys
+from gpfuse.kernels.domain import SOURCE, Input, at_source, point_keys
 
 _DIFFERENCE_STEP = 0.01
 _MOST_REPAIRED_ROWS = 1000
-
-
-def at_source(X: Array, source: int, width: int | None = None) -> Array:
-    X = X[:, :width].copy()
-    X[:, SOURCE] = source
-    return X
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +75,7 @@ class Inheritance:
         return (ahead - behind).T
 
     def _at_parents(self, X: Array) -> Array:
-        return np.vstack([at_source(X, parent, self.below.data.X.shape[1]) for parent in self.parents])
+        return np.vstack([at_source(X[:, : self.below.data.X.shape[1]], parent) for parent in self.parents])
 
     @cached_property
     def _second_moments(self) -> Array:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import softmax
 
 from gpfuse.arrays import Array
-from gpfuse.fidelity.carried import Inheritance, at_source
+from gpfuse.fidelity.carried import Inheritance
 from gpfuse.inference.model import Data
-from gpfuse.kernels.domain import SOURCE, Domain, Input
+from gpfuse.kernels.domain import SOURCE, Domain, Input, at_source
 
 _PROBED_ROWS = 200
 

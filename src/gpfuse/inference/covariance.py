@@ -60,6 +60,14 @@ class Covariance:
         blueprint = self.model.blueprint
         return blueprint.tables if self.noisy else blueprint.tables[: blueprint.signal_tables]
 
+    @cached_property
+    def _is_stationary(self) -> bool:
+        return not self.tables and DOT not in self.layout.factors[:, 0]
+
+    @cached_property
+    def _stationary_variance(self) -> float:
+        return self._diagonal(np.zeros((1, self.model.width))).item()
+
     def features(self, X: Array) -> Array:
         return map_features(self.layout, self.theta, X)
 
@@ -71,6 +79,9 @@ class Covariance:
         return out
 
     def diagonal(self, X: Array) -> Array:
+        return np.full(len(X), self._stationary_variance) if self._is_stationary else self._diagonal(X)
+
+    def _diagonal(self, X: Array) -> Array:
         out, diagonals = np.empty(len(X)), np.empty((slot_count(self.tables), len(X)))
         for table in self.tables:
             diagonals[table.slot] = self._table_diagonal(table, X)
@@ -84,18 +95,18 @@ class Covariance:
         blocks = np.split(X, range(_DIAGONAL_BLOCK, len(X), _DIAGONAL_BLOCK))
         return np.concatenate([np.diag(table.function(block, block, own)) for block in blocks])
 
-    def slopes(self, A: Array, B: Array) -> Array:
+    def slopes(self, A: Array, features_of_B: Array) -> Array:
         """∂k(a, b)/∂a, as (columns of X, rows of A, rows of B). Not for kernels with tables."""
-        out = np.zeros((A.shape[1], len(A), len(B)))
-        loops.add_input_slopes(self.layout, self.theta, self.features(A), self.features(B), out)
+        out = np.zeros((A.shape[1], len(A), features_of_B.shape[2]))
+        loops.add_input_slopes(self.layout, self.theta, self.features(A), features_of_B, out)
         return out
 
     def diagonal_slopes(self, X: Array) -> Array:
         """∂k(x, x)/∂x, as (rows, columns of X)."""
-        if DOT not in self.layout.factors[:, 0]:
+        if self._is_stationary:
             return np.zeros(X.shape)
         blocks = np.split(X, range(_DIAGONAL_BLOCK, len(X), _DIAGONAL_BLOCK))
-        return 2 * np.vstack([np.einsum("cii->ic", self.slopes(block, block)) for block in blocks])
+        return 2 * np.vstack([np.einsum("cii->ic", self.slopes(block, self.features(block))) for block in blocks])
 
     def independent_noise(self, X: Array) -> Array:
         return noise_variances(self.theta, self.model.noise_table(X))

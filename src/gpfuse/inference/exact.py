@@ -171,10 +171,13 @@ class ExactPosterior(Posterior):
         return self._weigh(self._cross(X))
 
     def moments(self, X: Array) -> tuple[Array, Array]:
+        return self._moments(X)[:2]
+
+    def _moments(self, X: Array) -> tuple[Array, Array, Array]:
         cross = self._cross(X)
         mean = self._weigh(cross)
         white = self._whiten(cross)
-        return mean, np.maximum(self._prior.diagonal(X) - np.einsum("ij,ij->i", white, white), 0.0)
+        return mean, np.maximum(self._prior.diagonal(X) - np.einsum("ij,ij->i", white, white), 0.0), white
 
     def covariance(self, A: Array, B: Array) -> Array:
         prior = self._prior.matrix(A, B)
@@ -192,11 +195,15 @@ class ExactPosterior(Posterior):
         return self._prior.noise(X)
 
     def slopes(self, X: Array) -> tuple[Array, Array]:
+        return self.moments_and_slopes(X)[1]
+
+    def moments_and_slopes(self, X: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        mean, variance, white = self._moments(X)
         if self._prior.tables:
-            return super().slopes(X)
-        slopes = self._prior.slopes(X, self.data.X)
-        weights = self._whiten(self._whiten(self._cross(X)), transpose=True)
-        return self._weigh(slopes).T, self._prior.diagonal_slopes(X) - 2 * np.einsum("cij,ij->ic", slopes, weights)
+            return (mean, variance), super().slopes(X)
+        slopes, weights = self._prior.slopes(X, self._features), self._whiten(white, transpose=True)
+        by_data = np.einsum("cij,ij->ic", slopes, weights)
+        return (mean, variance), (self._weigh(slopes).T, self._prior.diagonal_slopes(X) - 2 * by_data)
 
     def condition(self, new: Data) -> "ExactPosterior":
         """Extends the factor by a block, at O(n²) for each new row."""

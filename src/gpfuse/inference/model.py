@@ -102,11 +102,12 @@ class Model:
 
     def require_shapes(self, theta: Array, data: Data) -> None:
         """Compiled loops check no bounds, so what comes from a file is checked here."""
-        if theta.shape != self.space.start.shape or len(data.X) != len(data) or data.X.shape[1] < self._width:
+        if theta.shape != self.space.start.shape or len(data.X) != len(data) or data.X.shape[1] < self.width:
             raise InputError("The model's parameters or data do not have the shape that its kernel needs.")
 
     @cached_property
-    def _width(self) -> int:
+    def width(self) -> int:
+        """The columns that X must have."""
         return max(each.columns.stop for each in self.domain.inputs)
 
     def noise_table(self, X: Array) -> Array:

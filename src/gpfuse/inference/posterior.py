@@ -64,6 +64,9 @@ class Posterior(ABC):
         """The gradients of mean and variance, shaped like X. By differences, unless a solver does better."""
         return self._differences(self.moments, X)
 
+    def moments_and_slopes(self, X: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        return self.moments(X), self.slopes(X)
+
     def _differences(self, moments: Callable[[Array], tuple[Array, Array]], X: Array) -> tuple[Array, Array]:
         slopes = np.zeros((2, *X.shape))
         for each in self.domain.inputs:

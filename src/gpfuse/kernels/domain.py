@@ -16,6 +16,12 @@ ROW, STEP, SOURCE, KNOWN_VARIANCE, FIRST_INPUT = range(5)
 Columns = Sequence[int | str] | int | str | None
 
 
+def at_source(X: Array, source: int) -> Array:
+    X = X.copy()
+    X[:, SOURCE] = source
+    return X
+
+
 def point_keys(X: Array) -> np.ndarray:
     """One sortable value for each row's inputs, equal exactly where the inputs are."""
     inputs = X[:, FIRST_INPUT:] + 0.0  # a contiguous copy, and −0 becomes 0

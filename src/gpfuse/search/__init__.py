@@ -1,0 +1,1 @@
+"""What to run next: spaces, acquisitions and their maximiser."""

@@ -1,0 +1,71 @@
+"""Points to choose among: a first design, and the cloud from which an acquisition is maximised."""
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist
+
+from gpfuse.arrays import Array
+from gpfuse.errors import InputError
+from gpfuse.kernels.domain import FIRST_INPUT, point_keys
+from gpfuse.search.space import Space
+
+_SAME_POINT = 1e-9
+_MOST_DRAWS = 200_000
+
+
+def gaps(X: Array, others: Array) -> Array:
+    """The distance from each point to the nearest of the others."""
+    return cdist(X[:, FIRST_INPUT:], others[:, FIRST_INPUT:]).min(axis=1, initial=np.inf)
+
+
+def is_new(space: Space, X: Array, used: Array) -> np.ndarray:
+    return gaps(X, used) > _SAME_POINT if space.real_columns else ~np.isin(point_keys(X), point_keys(used))
+
+
+def scattered(space: Space, count: int, rng: np.random.Generator) -> Array:
+    """Allowed points, spread at random; all of them if the space lists them."""
+    if space.listed is not None:
+        return space.listed
+    found, drawn = [], 0
+    while sum(map(len, found)) < count / 4 and drawn < _MOST_DRAWS:
+        X = space.from_cube(rng.random((max(count, drawn), len(space.inputs))))
+        found.append(X[space.is_allowed(X)])
+        drawn += len(X)
+    if not any(map(len, found)):
+        raise InputError(
+            f"None of {drawn:,} random points meets the constraints on the inputs; check them, or narrow the bounds."
+        )
+    return np.vstack(found)[:count]
+
+
+def around(space: Space, centres: Array, reach: float, count: int, rng: np.random.Generator) -> Array:
+    """Allowed points at many distances from the centres, up to about `reach`, each moved in some inputs only."""
+    shape = count, len(space.inputs)
+    steps = rng.standard_normal(shape) * reach * 10 ** rng.uniform(-2, 0, (count, 1))
+    steps *= rng.random(shape) < rng.uniform(min(2 / shape[1], 1), 1.5, (count, 1))
+    cube = space.to_cube(centres)[rng.integers(len(centres), size=count)] + steps
+    if len(space.real_columns) < shape[1]:  # a small step would never change a category or an integer
+        is_discrete = np.array([each.column not in space.real_columns for each in space.inputs])
+        cube = np.where(is_discrete & (rng.random(shape) < 0.5 / is_discrete.sum()), rng.random(shape), cube)
+    X = space.from_cube(np.clip(cube, 0, 1))
+    return X[space.is_allowed(X)]
+
+
+def latin_design(space: Space, count: int, seed: int) -> Array:
+    """The most spread out of several Latin hypercubes."""
+    rng, shape = np.random.default_rng(seed), (20, count, len(space.inputs))
+    cubes = (rng.random(shape).argsort(axis=1) + rng.random(shape)) / count
+    return space.from_cube(max(cubes, key=lambda cube: pdist(cube).min(initial=np.inf)))
+
+
+def filling_point(space: Space, wanted: Array, used: Array, every: Array, rng: np.random.Generator) -> Array | None:
+    """The first wanted point that is free, or else one far from those `used` on this source; None if none is left."""
+    if space.table is not None:  # a candidate that another source has run shows the link soonest
+        wanted = every[~is_new(space, every, space.listed)] if len(wanted) and space.listed is not None else wanted[:0]
+    if len(wanted):
+        free = wanted[space.is_allowed(wanted) & is_new(space, wanted, used)]
+        if len(free):
+            return free[0]
+    pool = scattered(space, 256, rng)
+    # The farthest of a few: the farthest of many is always a corner.
+    pool = rng.permutation(pool[is_new(space, pool, used)])[:8]
+    return pool[gaps(pool, used).argmax()] if len(pool) else None

@@ -1,0 +1,48 @@
+"""A search's runs as arrays, and the outcome of a proposal."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpfuse.arrays import Array
+from gpfuse.kernels.domain import SOURCE
+
+
+@dataclass(frozen=True)
+class History:
+    """Sources are numbered from the cheapest, with the target last."""
+
+    X: Array
+    values: Array
+    """Of the objective, to be minimised; NaN where the run is pending or has failed."""
+    margins: Array
+    """(runs, constraints); at least zero where the constraint holds."""
+    failed: np.ndarray
+    costs: Array
+    """Of one run on each source."""
+
+    @property
+    def target(self) -> int:
+        return len(self.costs) - 1
+
+    @property
+    def done(self) -> np.ndarray:
+        return ~np.isnan(self.values)
+
+    @property
+    def feasible(self) -> np.ndarray:
+        return self.done & (self.margins >= 0).all(axis=1)
+
+    def of(self, source: int) -> np.ndarray:
+        return self.X[:, SOURCE] == source
+
+    def take(self, rows: np.ndarray) -> "History":
+        return History(self.X[rows], self.values[rows], self.margins[rows], self.failed[rows], self.costs)
+
+
+class Proposal(NamedTuple):
+    point: Array
+    source: int
+    gain: float = np.inf
+    """The expected improvement, over the spread of the values."""

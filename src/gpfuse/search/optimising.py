@@ -1,0 +1,144 @@
+"""Which point and which source to run next, in search of the best value.
+
+Most steps look over the whole space. Some refit the models to the runs nearest the best one and look only
+there: a local model resolves differences that are below a global one's rounding error, and is not misled
+by wild values far away.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpfuse.arrays import Array
+from gpfuse.kernels.domain import FIRST_INPUT, SOURCE, at_source
+from gpfuse.numerics.threads import threads_for
+from gpfuse.search import candidates
+from gpfuse.search.history import History, Proposal
+from gpfuse.search.maximiser import climb
+from gpfuse.search.outlook import Outlook
+from gpfuse.search.space import Space
+from gpfuse.search.surrogates import Beliefs
+from gpfuse.search.worth import Worth
+
+_SCATTERED, _NEARBY, _STARTS = 600, 300, 5
+_SHORTLIST = 200
+_MOST_MODELLED_RUNS = 1000
+P = dict(every=3, end=0.15, k=lambda d: 8 + 4 * d, cap=2.0)
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    space: Space
+    acquisition: Any
+    noise: float | None
+
+    def outlook(self, history: History, rng: np.random.Generator) -> Outlook:
+        if len(history.X) > _MOST_MODELLED_RUNS:  # the best runs, the unfinished ones and a sample of the rest
+            rank = np.argsort(np.argsort(np.nan_to_num(history.values, nan=-np.inf)))
+            priority = np.where(rank < _MOST_MODELLED_RUNS / 2, 0, rng.random(len(rank))) - history.of(history.target)
+            history = history.take(np.sort(np.argsort(priority)[:_MOST_MODELLED_RUNS]))
+        return Outlook(Beliefs(self.space.inputs, self.noise, self.space.table is not None), history, rng)
+
+    def propose(
+        self, history: History, affordable: list[int], left: float, rng: np.random.Generator
+    ) -> Proposal | None:
+        """`left` is the share of the budget that remains after this run; None if no point is left to try."""
+        with threads_for(len(history.X)):
+            own = history.of(history.target)
+            is_closing = left < P["end"]
+            if is_closing or own.sum() % P["every"] == 0:
+                local = self._near_the_best(history, [history.target] if is_closing else affordable, rng)
+                if local is not None and (local.gain > 1e-11):
+                    return local
+            whole = np.zeros(len(self.space.real_columns)), np.ones(len(self.space.real_columns))
+            sources = [history.target] if is_closing else affordable
+            return self._best_run(self.outlook(history, rng), history, sources, whole, rng)
+
+    def _near_the_best(self, history: History, sources: list[int], rng: np.random.Generator) -> Proposal | None:
+        space, own = self.space, history.of(history.target)
+        rows, count = np.flatnonzero(history.feasible & own), P["k"](len(space.inputs))
+        if not space.real_columns or not len(rows) or (history.done & own).sum() <= count:
+            return None
+        centre = history.X[rows[history.values[rows].argmin()]]
+        distances = candidates.gaps(history.X, centre[None])
+        near = history.take(distances <= np.sort(distances[history.done & own])[count - 1])
+        reach = np.maximum(np.abs(near.X - centre).max(axis=0), 1e-7)
+        inputs = tuple(
+            e
+            if e.categories
+            else replace(e, low=centre[e.column] - reach[e.column], high=centre[e.column] + reach[e.column])
+            for e in space.inputs
+        )
+        outlook = Outlook(Beliefs(inputs, self.noise, False), near, rng)
+        half = 0.5 * reach[space.real_columns]
+        box = np.clip([centre[space.real_columns] - half, centre[space.real_columns] + half], 0, 1)
+        return self._best_run(outlook, history, sources, (box[0], box[1]), rng)
+
+    def _cloud(self, outlook: Outlook, box: tuple[Array, Array], rng: np.random.Generator) -> Array:
+        space, (lower, upper) = self.space, box
+        size = float((upper - lower).max(initial=0.0)) or 1.0
+        cloud = [candidates.scattered(space, _SCATTERED, rng)] if (upper - lower).min(initial=1.0) == 1 else []
+        if space.listed is None:
+            leaders = outlook.leaders[0][:4]
+            centres = leaders if len(leaders) else outlook.history.X
+            cloud.append(candidates.around(space, centres, 0.3 * size, _NEARBY, rng))
+        X = np.vstack(cloud)
+        X[:, space.real_columns] = np.clip(X[:, space.real_columns], lower, upper)
+        return X[space.is_allowed(X)] if size < 1 else X
+
+    def _best_run(
+        self, outlook: Outlook, history: History, sources: list[int], box: tuple[Array, Array], rng: np.random.Generator
+    ) -> Proposal | None:
+        space, target, cloud = self.space, history.target, self._cloud(outlook, box, rng)
+        spent = history.costs * np.bincount(history.X[:, SOURCE].astype(int), minlength=target + 1)
+        # Cheap sources may not crowd out the target, which alone can show that they mislead.
+        may_buy = len(outlook.leaders[0]) and spent[:-1].sum() < P["cap"] * spent[-1]
+        cheap = [source for source in sources if source != target and source in outlook.objective.places and may_buy]
+        if not len(cloud):
+            return None
+        worth = outlook.worth(self.acquisition, cloud, confirmed=not cheap)
+        on_target = Worth(worth.criteria + outlook.success(target))
+        scores = on_target(cloud)
+        if space.real_columns and self.acquisition != "thompson":
+            starts = _distinct_leaders(cloud, scores)
+            radii = np.clip(0.5 * candidates.gaps(starts, history.X), 1e-6, 0.2)
+            peaks = climb(on_target, space, starts, radii, *box)
+            cloud, scores = np.vstack([peaks, cloud]), np.r_[on_target(peaks), scores]
+        offers, ranked = [], cloud[np.argsort(-scores, kind="stable")]
+        for source in [target, *cheap]:
+            used = history.X[history.of(source)]
+            pool = ranked[: _SHORTLIST + (len(used) if not space.real_columns else 0)]
+            if not len(pool := pool[candidates.is_new(space, pool, used)]):
+                continue
+            if source != target:
+                priced = worth.through(outlook.objective.places[source], pool) + Worth(outlook.success(source))(pool)
+            else:
+                pool = self._drawn(outlook, on_target, pool, rng) if self.acquisition == "thompson" else pool[:1]
+                priced = on_target(pool)
+            offers.append((priced.max() - math.log(history.costs[source]), source, pool[priced.argmax()]))
+        if not offers:
+            return None
+        _, source, point = max(offers, key=lambda offer: offer[0])
+        is_gain = self.acquisition == "log_ei" and len(outlook.leaders[0])
+        spread = history.values[history.done & history.of(target)].std()
+        return Proposal(point, source, math.exp(min(scores.max(), 700)) / spread if is_gain and spread else math.inf)
+
+    def _drawn(self, outlook: Outlook, worth: Worth, pool: Array, rng: np.random.Generator) -> Array:
+        """Thompson sampling: the least point of one draw, among those that a draw finds feasible."""
+        if not len(outlook.leaders[0]):
+            return pool[:1]
+        first, *limits = worth.criteria
+        draw = first.posterior.sample(at_source(pool, first.source), 1, rng)[:, 0]
+        odds = Worth(limits)(pool)
+        return pool[[np.argmin(np.where(odds >= odds.max() + math.log(rng.random()), draw, np.inf))]]
+
+
+def _distinct_leaders(cloud: Array, scores: Array) -> Array:
+    """The best points that are not next to a better one, so that the climbs reach different peaks."""
+    top = cloud[np.argsort(-scores, kind="stable")[:60]]
+    inputs = top[:, FIRST_INPUT:]
+    distances = np.abs(inputs[:, None] - inputs).max(axis=2)
+    is_shadowed = np.tril(distances < 0.15 * np.ptp(cloud[:, FIRST_INPUT:], axis=0).max(), -1).any(axis=1)
+    return top[np.argsort(is_shadowed, kind="stable")[:_STARTS]]

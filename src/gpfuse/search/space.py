@@ -1,0 +1,233 @@
+"""Where a search may go. Inside, a point is a row of X (see `kernels.domain`) on the unit cube."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpfuse.arrays import Array
+from gpfuse.errors import InputError
+from gpfuse.estimators.encoding import MOST_CATEGORIES, Encoder, is_frame
+from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, Input
+from gpfuse.search.expressions import Expression
+
+Params = dict[str, Any]
+Allowed = Expression | Callable[[Params], bool]
+
+_MOST_LISTED_POINTS = 20_000
+_MOST_CANDIDATES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Real:
+    """A number from `low` to `high`; with `log`, every decade gets the same attention."""
+
+    low: float
+    high: float
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        is_numeric = all(isinstance(limit, numbers.Real) and math.isfinite(limit) for limit in (self.low, self.high))
+        if not (is_numeric and self.low < self.high):
+            raise InputError(f"Bounds must be finite numbers with low < high, not ({self.low!r}, {self.high!r}).")
+        if self.log and self.low <= 0:
+            raise InputError(f"A log scale needs bounds above zero, not ({self.low}, {self.high}).")
+
+    @property
+    def _ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    def to_unit(self, values: Any) -> Array:
+        scale = np.log if self.log else np.asarray
+        low, high = scale(self._ends)
+        return (scale(np.asarray(values, dtype=float)) - low) / (high - low)
+
+    def from_unit(self, unit: Array) -> np.ndarray:
+        low, high = self._ends
+        values = low ** (1 - unit) * high**unit if self.log else low * (1 - unit) + high * unit
+        return np.clip(values, self.low, self.high)
+
+
+class Integer(Real):
+    """A whole number from `low` to `high`, both included."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.low % 1 or self.high % 1:
+            raise InputError(f"An Integer's bounds must be whole numbers, not ({self.low}, {self.high}).")
+
+    @property
+    def _ends(self) -> tuple[float, float]:
+        return self.low - 0.5, self.high + 0.5  # so that the two ends are as likely as the rest
+
+    def from_unit(self, unit: Array) -> np.ndarray:
+        return np.rint(super().from_unit(unit)).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Category:
+    choices: tuple[Any, ...]
+
+
+def _dimension(name: str, given: Any) -> Real | Category:
+    """A tuple of two numbers is a range, and a list is a set of choices, unless it is two numbers."""
+    if isinstance(given, Real | Category):
+        return given
+    items = np.asarray(given, dtype=object).tolist() if isinstance(given, Sequence | np.ndarray) else None
+    try:
+        if not isinstance(items, list) or not items:
+            raise InputError("give (low, high), Real, Integer or a list of categories.")
+        if len(items) == 2 and all(isinstance(item, numbers.Real) and not isinstance(item, bool) for item in items):
+            return Real(*map(float, items))
+        if len(set(map(str, items))) < len(items) or len(items) > MOST_CATEGORIES:
+            raise InputError(f"its categories must be distinct, and at most {MOST_CATEGORIES}.")
+        return Category(tuple(item.item() if isinstance(item, np.generic) else item for item in items))
+    except InputError as error:
+        raise InputError(f"Input {name!r}: {error}") from None
+
+
+def _from_table(table: Any) -> dict[str, Real | Category]:
+    if len(table) > _MOST_CANDIDATES:
+        raise InputError(f"The table has {len(table):,} candidates and the limit is {_MOST_CANDIDATES:,}.")
+    dimensions: dict[str, Real | Category] = {}
+    for each, name in zip(Encoder.learn(table)[0].inputs, table.columns, strict=True):
+        is_range = each.varies and not each.categories
+        dimensions[each.name] = (
+            Real(each.low, each.high) if is_range else Category(tuple(table[name].unique().tolist()))
+        )
+    return dimensions
+
+
+class Space:
+    """From a dict of inputs, or a DataFrame whose rows are the only candidates; `allowed` narrows either."""
+
+    def __init__(self, inputs: Any, allowed: Sequence[Allowed] = ()) -> None:
+        self.table = inputs.rename(columns=str) if is_frame(inputs) else None
+        if self.table is None and not (isinstance(inputs, Mapping) and inputs):
+            raise InputError("The inputs must be a dict from names to bounds, or a DataFrame of candidates.")
+        given = inputs if self.table is None else _from_table(self.table)
+        self.dimensions = {str(name): _dimension(name, each) for name, each in given.items()}
+        self.allowed, encoded, self.width = list(allowed), [], FIRST_INPUT
+        for name, each in self.dimensions.items():
+            categories = tuple(map(str, each.choices)) if isinstance(each, Category) else ()
+            encoded.append(Input(name, self.width, categories=categories))
+            self.width += len(categories) or 1
+        self.inputs = tuple(encoded)
+        self._pairs = list(zip(self.inputs, self.dimensions.values(), strict=True))
+        self.real_columns = [each.column for each, kind in self._pairs if type(kind) is Real and self.table is None]
+
+    def _blank(self, rows: int) -> Array:
+        X = np.zeros((rows, self.width))
+        X[:, KNOWN_VARIANCE] = np.nan
+        return X
+
+    def encode(self, columns: Mapping[str, Any], rows: int) -> Array:
+        """From a list of values for each input. A category that the space lacks gets no indicator."""
+        X = self._blank(rows)
+        for each, kind in self._pairs:
+            if isinstance(kind, Category):
+                X[:, each.columns] = np.array([*map(str, columns[each.name])])[:, None] == np.array(each.categories)
+            else:
+                X[:, each.column] = kind.to_unit(columns[each.name])
+        return X
+
+    def _columns(self, X: Array) -> dict[str, np.ndarray]:
+        return {
+            each.name: np.array(kind.choices, dtype=object)[X[:, each.columns].argmax(axis=1)]
+            if isinstance(kind, Category)
+            else kind.from_unit(X[:, each.column])
+            for each, kind in self._pairs
+        }
+
+    def decode(self, X: Array) -> list[Params]:
+        if self.table is not None:  # the user's own numbers, not their images after scaling there and back
+            every = self._table_points[:, FIRST_INPUT:]
+            rows = [int(np.abs(every - point[FIRST_INPUT:]).sum(axis=1).argmin()) for point in X]
+            return self.table.iloc[rows].to_dict("records")
+        return _records(self._columns(X))
+
+    def checked(self, params: Mapping[str, Any]) -> Params:
+        """A user's point as this space would have written it. It may lie beyond the bounds."""
+        result = {}
+        for name, kind in self.dimensions.items():
+            if name not in params:
+                raise InputError(f"The run has no value for the input {name!r}.")
+            value = params[name]
+            if isinstance(kind, Category):
+                if not (same := [c for c in kind.choices if c == value or str(c) == str(value)]):
+                    raise InputError(
+                        f"{value!r} is not one of {name}'s categories, {', '.join(map(str, kind.choices))}."
+                    )
+                result[name] = same[0]
+            elif not isinstance(value, numbers.Real) or not math.isfinite(value) or (kind.log and value <= 0):
+                raise InputError(
+                    f"The input {name!r} must be a {'positive' if kind.log else 'finite'} number, not {value!r}."
+                )
+            elif isinstance(kind, Integer) and value % 1:
+                raise InputError(f"The input {name!r} must be a whole number, not {value!r}.")
+            else:
+                result[name] = int(float(value)) if isinstance(kind, Integer) else float(value)
+        return result
+
+    def is_allowed(self, X: Array) -> np.ndarray:
+        holds = np.ones(len(X), dtype=bool)
+        columns = self._columns(X) if self.allowed else {}
+        for rule in self.allowed:
+            if isinstance(rule, Expression):
+                holds &= rule({name: columns[name].astype(float) for name in rule.names}) >= 0
+            else:
+                holds &= np.array([bool(rule(params)) for params in _records(columns)], dtype=bool)
+        return holds
+
+    @cached_property
+    def _table_points(self) -> Array:
+        assert self.table is not None
+        return self.encode(self.table, len(self.table))
+
+    @cached_property
+    def listed(self) -> Array | None:
+        """Every allowed point, if they are few enough to list."""
+        if self.table is not None:
+            points = self._table_points
+        else:
+            counts = [len(k.choices) if isinstance(k, Category) else int(k.high - k.low + 1) for _, k in self._pairs]
+            if self.real_columns or math.prod(counts) > _MOST_LISTED_POINTS:
+                return None
+            grid = np.indices(counts).reshape(len(counts), -1)
+            columns = {
+                each.name: np.array(each.categories)[codes] if isinstance(kind, Category) else kind.low + codes
+                for (each, kind), codes in zip(self._pairs, grid, strict=True)
+            }
+            points = self.encode(columns, grid.shape[1])
+        return points[self.is_allowed(points)]
+
+    def from_cube(self, cube: Array) -> Array:
+        """Points from one number in [0, 1] for each input."""
+        X = self._blank(len(cube))
+        for (each, kind), unit in zip(self._pairs, cube.T, strict=True):
+            if isinstance(kind, Category):
+                X[
+                    np.arange(len(X)),
+                    each.column + np.minimum(unit * len(kind.choices), len(kind.choices) - 1).astype(int),
+                ] = 1
+            else:
+                X[:, each.column] = kind.to_unit(kind.from_unit(unit)) if isinstance(kind, Integer) else unit
+        return X
+
+    def to_cube(self, X: Array) -> Array:
+        return np.column_stack(
+            [
+                (X[:, e.columns].argmax(axis=1) + 0.5) / len(e.columns) if e.categories else X[:, e.column]
+                for e in self.inputs
+            ]
+        )
+
+
+def _records(columns: dict[str, np.ndarray]) -> list[Params]:
+    return [
+        dict(zip(columns, values, strict=True)) for values in zip(*(c.tolist() for c in columns.values()), strict=True)
+    ]

@@ -1,0 +1,77 @@
+"""An acquisition on a posterior, averaged over its sampled hyperparameters and weighed by the odds of success."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpfuse.arrays import Array
+from gpfuse.inference.mixture import weighted_members
+from gpfuse.inference.posterior import Posterior
+from gpfuse.kernels.domain import at_source
+from gpfuse.search.acquisitions import Acquisition
+
+# An exact model's variance at its own data is rounding error.
+_LEAST_VARIANCE = 1e-15
+
+
+class Criterion(NamedTuple):
+    posterior: Posterior
+    acquisition: Acquisition
+    best: float
+    source: int
+    """Of the posterior, at which the points are judged."""
+    noise: float = 0.0
+
+
+def _combine(criterion: Criterion, moments: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The log of the members' mean worth, and its derivatives in each member's mean and variance."""
+    std = np.sqrt(moments[:, 1] + criterion.noise + _LEAST_VARIANCE * criterion.posterior.domain.output_variance)
+    scores, by_mean, by_std = (
+        part.reshape(std.shape) for part in criterion.acquisition(moments[:, 0].ravel(), std.ravel(), criterion.best)
+    )
+    if len(weights) == 1:
+        return scores[0], by_mean, by_std / (2 * std)
+    peak = scores.max(axis=0)
+    shares = weights[:, None] * np.exp(scores - peak)
+    total = shares.sum(axis=0)
+    return peak + np.log(total), shares / total * by_mean, shares / total * by_std / (2 * std)
+
+
+@dataclass(frozen=True)
+class Worth:
+    """The product of its criteria, as a logarithm."""
+
+    criteria: list[Criterion]
+
+    def __call__(self, X: Array) -> Array:
+        total = np.zeros(len(X))
+        for criterion in self.criteria:
+            weights, members = zip(*weighted_members(criterion.posterior), strict=True)
+            rows = at_source(X, criterion.source)
+            total += _combine(criterion, np.array([member.predict(rows) for member in members]), np.array(weights))[0]
+        return total
+
+    def with_slopes(self, X: Array) -> tuple[Array, Array]:
+        total, slopes = np.zeros(len(X)), np.zeros(X.shape)
+        for criterion in self.criteria:
+            weights, members = zip(*weighted_members(criterion.posterior), strict=True)
+            rows = at_source(X, criterion.source)
+            moments, changes = zip(*(member.moments_and_slopes(rows) for member in members), strict=True)
+            scores, *by_moment = _combine(criterion, np.array(moments), np.array(weights))
+            total += scores
+            slopes += np.einsum("kmi,mkic->ic", np.array(by_moment), np.array(changes))
+        return total, slopes
+
+    def through(self, source: int, X: Array) -> Array:
+        """The worth of a run on another source: the first criterion, with only the doubt that the run resolves."""
+        first = self.criteria[0]
+        weights, members = zip(*weighted_members(first.posterior), strict=True)
+        wanted, bought = at_source(X, first.source), at_source(X, source)
+        moments = []
+        for member in members:
+            shared = np.diag(member.covariance(wanted, bought))
+            own = member.predict(bought, noisy=True)[1] + 1e3 * _LEAST_VARIANCE * member.domain.output_variance
+            mean, variance = member.moments(wanted)
+            moments.append((np.maximum(mean, first.best), np.minimum(shared**2 / own, variance)))
+        return _combine(first, np.array(moments), np.array(weights))[0] + Worth(self.criteria[1:])(X)

@@ -1,0 +1,1 @@
+"""Studies: the run log, simulator commands and executors."""

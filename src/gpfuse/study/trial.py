@@ -1,0 +1,22 @@
+"""One run of a study."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+PENDING, DONE, FAILED = "pending", "done", "failed"
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    params: dict[str, Any]
+    source: Any
+    cost: float
+    state: str = PENDING
+    outputs: dict[str, float] = field(default_factory=dict)
+    reason: str | None = None
+    """Why it failed."""
+    gain: float | None = None
+    """The improvement that was expected of it, over the spread of the values."""
+    value: float | None = None
+    """Of the objective. It is worked out from the outputs, not stored."""
