@@ -1,0 +1,54 @@
+"""From a study file to the study that it describes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gpfuse.errors import InputError
+from gpfuse.search.space import Category, Integer, Real
+from gpfuse.study.settings import InputSettings, Settings, read_settings
+from gpfuse.study.study import Study
+
+CandidateReader = Callable[[Path, list[str] | None], pd.DataFrame]
+
+
+@contextmanager
+def blaming(place: object) -> Iterator[None]:
+    """Say where in the user's files an error of this block comes from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def _plain_csv(path: Path, columns: list[str] | None) -> pd.DataFrame:
+    try:
+        return pd.read_csv(path, usecols=columns, float_precision="round_trip")
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the candidates in {path} as plain CSV: {error}.") from None
+
+
+def _dimension(name: str, given: InputSettings) -> Real | Category:
+    if given.low is None or given.high is None:
+        return Category(tuple(given.choices or ()))
+    with blaming(f"inputs.{name}"):
+        return (Integer if given.integer else Real)(given.low, given.high, given.log)
+
+
+def study_from(settings: Settings, path: Path, log: Path | None, read_candidates: CandidateReader) -> Study:
+    with blaming(path):
+        inputs: Any = {name: _dimension(name, given) for name, given in settings.inputs.items()}
+        if settings.candidates:
+            inputs = read_candidates(path.parent / settings.candidates, settings.columns)
+        sources: Any = {label: source.cost for label, source in settings.sources.items()}
+        shared = {"minimize", "maximize", "learn", "constraints", "acquisition", "noise", "first_runs"}
+        return Study(inputs, sources, settings.target, log, settings.seed, **settings.model_dump(include=shared))
+
+
+def open_study(path: Path, read_candidates: CandidateReader = _plain_csv) -> Study:
+    """The study that a TOML file describes, with the runs that are kept beside it in a .db file."""
+    path = Path(path)
+    return study_from(read_settings(path), path, path.with_suffix(".db"), read_candidates)

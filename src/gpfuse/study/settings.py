@@ -1,0 +1,127 @@
+"""The keys of a study file, and what to say when one is wrong."""
+
+import difflib
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from gpfuse.errors import InputError
+
+Positive = Annotated[float, Field(gt=0)]
+
+
+def did_you_mean(word: str, choices: Collection[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(choices)}."
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key in Settings.model_fields and key not in cls.model_fields:
+                raise ValueError(f"{key} does not belong here; move it above the first [table].")
+            if key not in cls.model_fields:
+                raise ValueError(f"there is no key {key!r}; {did_you_mean(key, cls.model_fields)}")
+        return given
+
+
+class InputSettings(_Table):
+    low: float | None = None
+    high: float | None = None
+    integer: bool = False
+    log: bool = False
+    choices: list[Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_list(cls, given: Any) -> Any:
+        if not isinstance(given, list | dict):
+            raise ValueError("write [low, high] or a list of categories; a key of the study goes above [inputs].")
+        if isinstance(given, dict):
+            return given
+        if len(given) != 2 or not any(type(item) in (int, float) for item in given):
+            return {"choices": given}
+        return {"low": given[0], "high": given[1]}
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> "InputSettings":
+        if self.model_fields_set != {"choices"} and (self.choices is not None or None in (self.low, self.high)):
+            raise ValueError("give low and high, or else only choices.")
+        choices = self.choices or []
+        if self.choices == [] or not all(isinstance(choice, str | int | float) for choice in choices):
+            raise ValueError("the choices must be one or more words or numbers.")
+        if len(set(map(str, choices))) < len(choices):
+            raise ValueError("list each choice once.")
+        return self
+
+
+class CommandSettings(_Table):
+    command: str | list[str] | None = None
+    timeout: Positive | None = None
+    env: dict[str, str | int | float] = {}
+    templates: dict[str, str] = {}
+
+
+class SourceSettings(CommandSettings):
+    cost: Positive | None = None
+
+
+class Settings(CommandSettings):
+    """The keys of a command at the top serve a study without sources, and are the defaults of each source."""
+
+    minimize: str | None = None
+    maximize: str | None = None
+    learn: str | None = None
+    constraints: list[str] | str = []
+    budget: Positive | None = None
+    stop_at: float | None = None
+    target: str | None = None
+    acquisition: str = "auto"
+    noise: float | str = "auto"
+    seed: Annotated[int, Field(ge=0)] = 0
+    first_runs: Annotated[int, Field(ge=1)] | None = None
+    inputs: dict[str, InputSettings] = {}
+    candidates: str | None = None
+    columns: list[str] | None = None
+    sources: dict[str, SourceSettings] = {}
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> "Settings":
+        if [self.minimize, self.maximize, self.learn].count(None) != 2:
+            raise ValueError('give one of minimize, maximize and learn, as in maximize = "cl / cd".')
+        if bool(self.inputs) == bool(self.candidates):
+            raise ValueError("give either [inputs], with lines such as camber = [0.0, 0.08], or a candidates file.")
+        if self.columns and not self.candidates:
+            raise ValueError("columns picks the inputs of a candidates file; remove it, or give candidates.")
+        if self.target is not None and not self.sources:
+            raise ValueError(f"target names a source; remove it, or add [sources.{self.target}].")
+        return self
+
+
+def _explain(error: Any) -> str:
+    # pydantic adds the name of a union's member to the path.
+    key = ".".join(str(part) for part in error["loc"] if part not in ("str", "float", "list[str]"))
+    if error["type"] == "value_error":
+        return f"{key}: {error['ctx']['error']}" if key else str(error["ctx"]["error"])
+    wanted = "a table" if error["type"] in ("model_type", "dict_type") else error["msg"].split("should be ")[-1]
+    return f"{key} must be {wanted.replace('valid ', '').replace('string', 'text in quotes')}, not {error['input']!r}."
+
+
+def read_settings(path: Path) -> Settings:
+    try:
+        return Settings.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); give the path of a study file.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; give the study's TOML file, saved as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}; check the quotes and brackets there.") from None
+    except ValidationError as error:
+        raise InputError(f"{path}: {_explain(error.errors()[0])}") from None
