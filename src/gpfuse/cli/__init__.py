@@ -5,7 +5,7 @@ import sys
 import typer
 
 from gpfuse import __version__
-from gpfuse.cli import analysing, fitting, reporting, using
+from gpfuse.cli import analysing, fitting, reporting, studies, using
 from gpfuse.errors import InputError
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ for command in (fitting.fit, using.predict, using.check, fitting.compare):
     app.command()(command)
 app.command()(analysing.expect)
 app.command()(analysing.sobol)
+app.command("try")(studies.try_)
+for study_command in (studies.run, studies.ask, studies.tell, studies.status):
+    app.command()(study_command)
 app.command()(reporting.report)
 
 

@@ -9,7 +9,9 @@ import pandas as pd
 
 from gpfuse.errors import InputError
 from gpfuse.search.space import Category, Integer, Real
-from gpfuse.study.settings import InputSettings, Settings, read_settings
+from gpfuse.study.command import Command
+from gpfuse.study.runner import Runner
+from gpfuse.study.settings import CommandSettings, InputSettings, Settings, read_settings
 from gpfuse.study.study import Study
 
 CandidateReader = Callable[[Path, list[str] | None], pd.DataFrame]
@@ -26,7 +28,7 @@ def blaming(place: object) -> Iterator[None]:
 
 def _plain_csv(path: Path, columns: list[str] | None) -> pd.DataFrame:
     try:
-        return pd.read_csv(path, usecols=columns, float_precision="round_trip")
+        return pd.read_csv(path, usecols=columns)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the candidates in {path} as plain CSV: {error}.") from None
 
@@ -43,9 +45,24 @@ def study_from(settings: Settings, path: Path, log: Path | None, read_candidates
         inputs: Any = {name: _dimension(name, given) for name, given in settings.inputs.items()}
         if settings.candidates:
             inputs = read_candidates(path.parent / settings.candidates, settings.columns)
-        sources: Any = {label: source.cost for label, source in settings.sources.items()}
+        sources = {label: source.cost for label, source in settings.sources.items()}
         shared = {"minimize", "maximize", "learn", "constraints", "acquisition", "noise", "first_runs"}
         return Study(inputs, sources, settings.target, log, settings.seed, **settings.model_dump(include=shared))
+
+
+def runner_from(settings: Settings, path: Path, study: Study) -> Runner:
+    here, commands = path.absolute().parent, {}
+    sources: dict[Any, CommandSettings] = {**settings.sources} or {None: settings}
+    for label, own in sources.items():
+        merged = CommandSettings(
+            command=own.command or settings.command,
+            timeout=own.timeout or settings.timeout,
+            env=settings.env | own.env,
+            templates=settings.templates | own.templates,
+        )
+        with blaming(path if label is None else f"{path}: sources.{label}"):
+            commands[label] = Command(merged, here, study.space.dimensions)
+    return Runner(commands, study.goal.needs, here / f"{path.stem}.runs")
 
 
 def open_study(path: Path, read_candidates: CandidateReader = _plain_csv) -> Study:

@@ -1,6 +1,7 @@
 """A study in one call, in the manner of `scipy.optimize`."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.optimize import Bounds, OptimizeResult
 
 from gpfuse.errors import InputError
 from gpfuse.study.study import Study
+from gpfuse.study.trial import PENDING
 
 
 def minimize(
@@ -19,12 +21,15 @@ def minimize(
     x0: Any = None,
     y0: Any = None,
     stop_at: float | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
     **options: Any,
 ) -> OptimizeResult:
     """Minimise f(x), or f(x, source) if `sources` are given, within `budget` runs or units of cost.
 
     `bounds` has a (low, high), `Real`, `Integer` or list of categories for each input; constraints call them
-    x0, x1, …. The rows of `x0` are run first, unless their values are given as `y0`. `options` go to `Study`.
+    x0, x1, …. The rows of `x0` are run first, as far as the budget goes, unless their values are given as `y0`.
+    `workers` and `executor` go to `Study.run`, and `options` to `Study`.
     The result has `x`, `fun`, `nfev`, `success`, `message` and the `study`.
     """
     if isinstance(bounds, Bounds):
@@ -37,17 +42,26 @@ def minimize(
     def as_array(params: dict[str, Any]) -> np.ndarray:
         return np.array([params[name] for name in names], dtype=kind)
 
-    starts = [] if x0 is None else np.atleast_2d(np.asarray(x0, dtype=kind))
+    starts: Any = [] if x0 is None else np.atleast_2d(np.asarray(x0, dtype=kind))
     if x0 is not None and (np.shape(starts)[1] != len(names) or (y0 is not None and np.size(y0) != len(starts))):
         raise InputError(f"x0 must have {len(names)} columns, and y0 one value for each of its rows.")
-    for at, x in enumerate(starts):
-        params = dict(zip(names, x, strict=True))
-        if y0 is not None:
-            study.add(params, np.ravel(y0)[at])
-        else:
-            study.enqueue(params)
-    best = study.run(lambda params, *source: f(as_array(params), *source), budget, stop_at=stop_at)
-    trials, message = study.trials, study.stop_reason
+    with study.transaction():
+        known = [trial.params for trial in study.trials]  # of a study that is being resumed
+        for at, x in enumerate(starts):
+            if (params := study.space.checked(dict(zip(names, x, strict=True)))) in known:
+                continue
+            if y0 is not None:
+                study.add(params, np.ravel(y0)[at])
+            else:
+                study.enqueue(params)
+    best = study.run(
+        lambda params, *source: f(as_array(params), *source),
+        budget,
+        stop_at=stop_at,
+        workers=workers,
+        executor=executor,
+    )
+    trials, message = [trial for trial in study.trials if trial.state != PENDING], study.stop_reason
     if best is None:
         failures = [trial.reason for trial in trials if trial.reason]
         message = f"{message}, with no feasible run" + (

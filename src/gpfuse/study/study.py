@@ -4,6 +4,8 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,15 +15,19 @@ from gpfuse.errors import InputError
 from gpfuse.estimators.encoding import is_frame
 from gpfuse.estimators.options import is_auto, one_of, seed_from
 from gpfuse.kernels.domain import SOURCE
-from gpfuse.search import acquisitions, learning
-from gpfuse.search.history import History
+from gpfuse.search import acquisitions, candidates, learning
+from gpfuse.search.history import History, Proposal
 from gpfuse.search.planner import NothingToRun, Planner
 from gpfuse.search.space import Params, Space
+from gpfuse.study import views
+from gpfuse.study.definition import reconcile
+from gpfuse.study.dispatch import Dispatcher
 from gpfuse.study.goal import Goal
 from gpfuse.study.log import RunLog
-from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
-
-_NEGLIGIBLE_GAIN = 1e-10
+from gpfuse.study.outcome import Outcome, outputs_from
+from gpfuse.study.simulators import Function, Simulator
+from gpfuse.study.sources import Sources
+from gpfuse.study.trial import DONE, FAILED, PENDING, QUEUED, Trial
 
 
 class Prediction(NamedTuple):
@@ -30,28 +36,13 @@ class Prediction(NamedTuple):
     std: float
 
 
-def _ordered_costs(sources: Mapping[Any, float] | None, target: Any) -> dict[Any, float]:
-    """From the cheapest source to the target."""
-    if not sources:
-        return {target: 1.0}
-    for label, cost in sources.items():
-        if not (isinstance(cost, numbers.Real) and 0 < cost < math.inf):
-            raise InputError(f"The cost of the source {label!r} must be a number above zero, not {cost!r}.")
-    target = next(iter(sources)) if target is None and len(sources) == 1 else target
-    if target not in sources:
-        raise InputError(f"target must name the accurate source, one of {', '.join(map(repr, sources))}.")
-    return {
-        label: float(sources[label]) for label in sorted(sources, key=lambda label: (label == target, sources[label]))
-    }
-
-
 class Study:
     """Find the best inputs of something expensive, or learn it everywhere, on one source or several.
 
     Parameters
     ----------
     inputs : a dict from names to (low, high), `Real`, `Integer` or a list of categories; or a DataFrame of candidates.
-    sources, target : the cost of a run on each source, and which source is the accurate one.
+    sources, target : the cost of a run on each source (None: its run time in seconds), and the accurate source.
     minimize, maximize, learn : an expression of the outputs, such as "cl / cd". By default the result is minimised.
     constraints : comparisons of outputs or inputs, such as "cm >= -0.08"; or functions of the params.
     acquisition : "log_ei", "probability", "bound", "thompson", "entropy" or utility(mean, std, best), for
@@ -64,7 +55,7 @@ class Study:
     def __init__(
         self,
         inputs: Any,
-        sources: Mapping[Any, float] | None = None,
+        sources: Mapping[Any, float | None] | None = None,
         target: Any = None,
         path: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
@@ -82,8 +73,8 @@ class Study:
             {"minimize": minimize, "maximize": maximize, "learn": learn}, constraints, self.space.dimensions
         )
         self.space.allowed = self.goal.allowed
-        self.costs = _ordered_costs(sources, target)
-        self.target = list(self.costs)[-1]
+        self._sources = Sources(sources, target)
+        self.target, self.measured = self._sources.target, self._sources.measured
         choices = acquisitions.NAMES if learn is None else learning.METHODS
         if is_auto(acquisition):
             acquisition = choices[0]
@@ -94,24 +85,73 @@ class Study:
         std = None if is_auto(noise) else float(noise)
         self._planner = Planner(self.space, acquisition, std, first_runs, seed_from(random_state))
         self._log = RunLog(path)
-        self.stop_reason: str | None = None
+        reconcile(self._log, self.space, self.goal, self._sources)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """What is asked, told and added within this block is kept whole or not at all."""
+        return self._log.transaction()
 
     @property
     def trials(self) -> list[Trial]:
-        return [
-            replace(trial, value=self.goal.judge(trial.params, trial.outputs)[0]) if trial.state == DONE else trial
-            for trial in self._log.trials()
-        ]
+        return [self.goal.judged(trial) for trial in self._log.trials()]
+
+    @property
+    def costs(self) -> dict[Any, float]:
+        """Of one run on each source, from the cheapest to the target."""
+        return self._sources.costs(self.trials)
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the last `run` ended, or the last `ask` gave nothing, in this process or another."""
+        return self._log.note("stop_reason")
+
+    @stop_reason.setter
+    def stop_reason(self, reason: str | None) -> None:
+        self._log.set_note("stop_reason", reason)
 
     def _history(self, trials: list[Trial]) -> History:
+        costs = self._sources.costs(trials)
         columns = {name: [trial.params[name] for trial in trials] for name in self.space.dimensions}
-        X, labels = self.space.encode(columns, len(trials)), list(self.costs)
+        X, labels = self.space.encode(columns, len(trials)), list(costs)
         X[:, SOURCE] = [labels.index(trial.source) for trial in trials]
         unknown = [math.nan] * (1 + len(self.goal.limits))
         scores = [self.goal.judge(t.params, t.outputs) if t.state == DONE else unknown for t in trials]
         table = np.array(scores).reshape(len(trials), len(unknown))
         failed = np.array([trial.state == FAILED for trial in trials], dtype=bool)
-        return History(X, self.goal.sign * table[:, 0], table[:, 1:], failed, np.array([*self.costs.values()]))
+        return History(X, self.goal.sign * table[:, 0], table[:, 1:], failed, np.array([*costs.values()]))
+
+    def _propose(self, budget: float, owner: str | None) -> Trial | None:
+        with self.transaction():
+            trials = self.trials
+            costs, history = self._sources.costs(trials), self._history(trials)
+            spent = sum(costs[t.source] if t.state == PENDING else t.cost for t in trials)
+            try:
+                if (untimed := self._sources.untimed(trials)) and spent < budget:
+                    proposal = Proposal(self._central_point(), list(costs).index(untimed[0]))
+                else:
+                    proposal = self._planner.propose(history, spent, budget)
+            except NothingToRun as reason:
+                self.stop_reason = str(reason)
+                return None
+            params, source = self.space.decode(proposal.point[None])[0], list(costs)[proposal.source]
+            trial = Trial(len(trials), params, source, costs[source], gain=float(proposal.gain), owner=owner)
+            self._log.write(trial)
+            self.stop_reason = None
+        return trial
+
+    def _central_point(self) -> np.ndarray:
+        centre = self.space.from_cube(np.full((1, len(self.space.inputs)), 0.5))
+        if self.space.table is None and self.space.is_allowed(centre)[0]:
+            return centre[0]
+        pool = candidates.scattered(self.space, 256, np.random.default_rng(self._planner.seed))
+        if not len(pool):
+            raise InputError("No point meets the constraints on the inputs; check them.")
+        return pool[candidates.gaps(pool, centre).argmin()]
+
+    @property
+    def centre(self) -> Params:
+        """An allowed point in the middle of the space, on which to try a simulator."""
+        return self.space.decode(self._central_point()[None])[0]
 
     def ask(self, count: int | None = None, budget: float = math.inf) -> Any:
         """The next trial, or a list of `count`. Trials that are still pending are taken into account.
@@ -119,108 +159,88 @@ class Study:
         Given the total `budget`, it keeps to it and spends the end of it on confirming the best design. When
         nothing is left to run it returns None, or a shorter list, and `stop_reason` says why.
         """
+        if count is None:
+            return self._propose(budget, None)
         asked: list[Trial] = []
-        self.stop_reason = None
-        for _ in range(1 if count is None else count):
-            with self._log.transaction():
-                trials = self._log.trials()
-                try:
-                    proposal = self._planner.propose(self._history(trials), sum(t.cost for t in trials), budget)
-                except NothingToRun as reason:
-                    self.stop_reason = str(reason)
-                    break
-                params, source = self.space.decode(proposal.point[None])[0], list(self.costs)[proposal.source]
-                asked.append(Trial(len(trials), params, source, self.costs[source], gain=proposal.gain))
-                self._log.write(asked[-1])
-        return asked if count is not None else next(iter(asked), None)
+        while len(asked) < count and (trial := self._propose(budget, None)):
+            asked.append(trial)
+        return asked
 
-    def _finished(self, trial: Trial, result: Any, failure: str | None, cost: float | None) -> Trial:
-        outputs = {} if result is None else self.goal.outputs_from(result)
-        reason = failure or self.goal.fault(trial.params, outputs)
-        if cost is not None and not 0 <= cost < math.inf:
+    def _record(self, trial: Trial, outcome: Outcome, cost: float | None = None) -> Trial:
+        if cost is not None and not (isinstance(cost, numbers.Real) and 0 <= cost < math.inf):
             raise InputError(f"A run's cost must be a number from zero up, not {cost!r}.")
-        cost = trial.cost if cost is None else float(cost)
-        return replace(trial, state=FAILED if reason else DONE, outputs=outputs, reason=reason, cost=cost)
+        if cost is None and trial.source in self.measured:
+            cost = outcome.seconds
+        outputs, failure, seconds, log = outcome
+        told = replace(trial, state=FAILED, outputs={} if failure else outputs, reason=failure, value=None, owner=None)
+        told = self.goal.judged(
+            replace(told, cost=float(trial.cost if cost is None else cost), seconds=seconds, log=log)
+        )
+        with self.transaction():
+            if (stored := self._log.trial(trial.number)) and (stored := self.goal.judged(stored)).state == DONE:
+                return stored
+            self._log.write(told)
+        return told
 
     def tell(
         self, trial: Trial | int, value: Any = None, *, failure: str | None = None, cost: float | None = None
     ) -> None:
         """Record a number or a dict of outputs. NaN, None or a `failure` makes a failed run, which is charged too.
 
-        Telling the same result twice is harmless; another result for a finished run is refused.
+        Telling the same result twice is harmless; another result for a run that is done is refused.
         """
         number = trial.number if isinstance(trial, Trial) else trial
-        with self._log.transaction():
-            trials = self._log.trials()
-            if not 0 <= number < len(trials):
-                raise InputError(f"There is no trial {number}; ask first, or use add for a run of your own.")
-            told = self._finished(trials[number], value, failure, cost)
-            if trials[number].state != DONE:
-                self._log.write(told)
-            elif repr(sorted(told.outputs.items())) != repr(sorted(trials[number].outputs.items())):
-                raise InputError(f"Trial {number} already has another result, {trials[number].outputs}; that is kept.")
+        if not isinstance(number, numbers.Integral) or (stored := self._log.trial(int(number))) is None:
+            raise InputError(f"There is no trial {number!r:.40}; ask first, or use add for a run of your own.")
+        if cost is None and stored.state == PENDING and stored.source in self.measured:
+            raise InputError(f"The source {stored.source!r} has no fixed cost, so give the cost of trial {number}.")
+        outputs = outputs_from(value, self.goal.needs)
+        kept = self._record(stored, Outcome(outputs, str(failure) if failure else None), cost)
+        if kept.state == DONE and repr(sorted(kept.outputs.items())) != repr(sorted(outputs.items())):
+            raise InputError(f"Trial {number} already has another result, {kept.outputs}; that is kept.")
 
-    def add(self, runs: Any, value: Any = None, source: Any = None, cost: float = 0.0) -> None:
+    def add(
+        self, runs: Any, value: Any = None, source: Any = None, cost: float = 0.0, *, failure: str | None = None
+    ) -> None:
         """Start from runs that you already have: params and their value, or a DataFrame of inputs and outputs.
 
         A DataFrame may have a `source` column. These runs are not charged, unless they are given a `cost`.
         """
-        rows = (
-            [(row, row, row.get("source", source)) for row in runs.to_dict("records")]
-            if is_frame(runs)
-            else [(runs, value, source)]
-        )
-        with self._log.transaction():
-            first = len(self._log.trials())
-            for number, (given, result, label) in enumerate(rows, start=first):
-                label = self.target if label is None or self.target is None else label
-                if label not in self.costs:
-                    raise InputError(f"There is no source {label!r}; use one of {', '.join(map(repr, self.costs))}.")
-                if result is given:
-                    if missing := sorted(self.goal.needs - given.keys()):
-                        raise InputError(f"The runs have no column {missing[0]!r}.")
-                    result = {
-                        name: cell for name, cell in given.items() if name not in (*self.space.dimensions, "source")
-                    }
-                self._log.write(
-                    self._finished(Trial(number, self.space.checked(given), label, cost), result, None, cost)
-                )
+        rows = views.rows_of(runs, self.space, self.goal, source) if is_frame(runs) else [(runs, value, source)]
+        with self.transaction():
+            for params, result, label in rows:
+                trial = Trial(len(self._log), self.space.checked(params), self._sources.checked(label), cost)
+                self._record(trial, Outcome(outputs_from(result, self.goal.needs), failure), cost)
 
     def enqueue(self, params: Params, source: Any = None) -> Trial:
         """A pending trial at a point of your own, which `run` takes up first."""
-        source = self.target if source is None else source
-        with self._log.transaction():
-            trial = Trial(len(self._log.trials()), self.space.checked(params), source, self.costs[source])
+        source = self._sources.checked(source)
+        with self.transaction():
+            trial = Trial(len(self._log), self.space.checked(params), source, self.costs[source], owner=QUEUED)
             self._log.write(trial)
         return trial
 
-    def _reason_to_stop(self, stop_at: float | None) -> str | None:
-        trials, patience = self._log.trials(), 5 + 2 * len(self.space.dimensions)
-        if stop_at is not None and (best := self.best) is not None and self.goal.sign * (best.value - stop_at) <= 0:
-            return "goal reached"
-        gains = [trial.gain for trial in trials[-patience:]]
-        is_idle = len(gains) == patience and all(gain is not None and gain < _NEGLIGIBLE_GAIN for gain in gains)
-        return "expected gain is negligible" if is_idle else None
+    def run(
+        self,
+        simulate: Callable[..., Any] | Simulator,
+        budget: float,
+        *,
+        stop_at: float | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        callback: Callable[[Trial], object] | None = None,
+    ) -> Trial | None:
+        """Call simulate(params, source) until it is time to stop; without sources, simulate(params) will do.
 
-    def run(self, simulate: Callable[..., Any], budget: float, *, stop_at: float | None = None) -> Trial | None:
-        """Call simulate(params, source), or simulate(params) if there are no sources, until it is time to stop.
-
-        `budget` is the total cost, earlier runs included. An exception makes a failed run. It returns `best`,
-        and `stop_reason` says why it stopped.
+        `budget` is the total cost, earlier runs included. An exception makes a failed run. `workers` runs are kept
+        going, in local processes or on the `executor`, and `callback` gets each one that ends. Runs that were
+        interrupted come first. It returns `best`, and `stop_reason` says why it stopped.
         """
         if not (isinstance(budget, numbers.Real) and 0 < budget < math.inf):
             raise InputError(f"budget must be a number above zero, not {budget!r}.")
-        waiting = [trial for trial in reversed(self._log.trials()) if trial.state == PENDING]
-        while not (reason := self._reason_to_stop(stop_at)):
-            if (trial := waiting.pop() if waiting else self.ask(budget=budget)) is None:
-                break
-            try:
-                result = simulate(dict(trial.params), *([] if self.target is None else [trial.source]))
-            except Exception as error:
-                self.tell(trial, failure=f"{type(error).__name__}: {error}")
-            else:
-                self.tell(trial, result)
-        self.stop_reason = reason or self.stop_reason
+        if not isinstance(simulate, Simulator):
+            simulate = Function(simulate, list(self._sources.given), self.goal.needs, self._log.path)
+        Dispatcher(self, simulate, budget, stop_at, callback).run(workers, executor)
         return self.best
 
     @property
@@ -234,7 +254,7 @@ class Study:
     @property
     def predicted_best(self) -> Prediction | None:
         """Of the points run on any source, the one that the model expects to be best on the target."""
-        history = self._history(self._log.trials())
+        history = self._history(self.trials)
         if (history.done & history.of(history.target)).sum() < 2:
             return None
         outlook = self._planner.optimiser.outlook(history, np.random.default_rng(self._planner.seed))
@@ -252,30 +272,8 @@ class Study:
     @property
     def runs(self) -> Any:
         """A DataFrame: trial, source, state, cost, the inputs, the outputs, and the reason for a failure."""
-        import pandas as pd
-
-        trials = self._log.trials()
-        own = pd.DataFrame(
-            [(t.number, t.source, t.state, t.cost) for t in trials], columns=["trial", "source", "state", "cost"]
-        )
-        params = pd.DataFrame([trial.params for trial in trials], columns=list(self.space.dimensions))
-        outputs = pd.DataFrame([trial.outputs for trial in trials]).drop(columns=params.columns, errors="ignore")
-        return pd.concat([own, params, outputs, pd.DataFrame({"reason": [trial.reason for trial in trials]})], axis=1)
+        return views.table(self.trials, self.space)
 
     def model(self) -> Any:
         """The default model of the objective, fitted to the finished runs."""
-        import pandas as pd
-
-        from gpfuse.estimators.gp import GP
-        from gpfuse.estimators.multi_fidelity import MultiFidelityGP
-
-        done = [trial for trial in self.trials if trial.state == DONE]
-        if not any(trial.source == self.target for trial in done):
-            raise InputError("No run on the target has finished yet.")
-        X = pd.DataFrame([trial.params for trial in done])
-        X = X.astype({each.name: "category" for each in self.space.inputs if each.categories})
-        y = pd.Series([trial.value for trial in done], name=self.goal.objective.text)
-        options: dict[str, Any] = {"noise": "auto" if self._planner.noise is None else self._planner.noise}
-        if len(self.costs) == 1:
-            return GP(**options).fit(X, y)
-        return MultiFidelityGP(self.target, **options).fit(X, y, [trial.source for trial in done])
+        return views.model(self.trials, self.space, self.goal, self._sources, self._planner.noise)

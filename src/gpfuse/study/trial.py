@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 PENDING, DONE, FAILED = "pending", "done", "failed"
+QUEUED = "queue"
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,8 @@ class Trial:
     """The improvement that was expected of it, over the spread of the values."""
     value: float | None = None
     """Of the objective. It is worked out from the outputs, not stored."""
+    seconds: float | None = None
+    log: str | None = None
+    """The path of what its command printed."""
+    owner: str | None = None
+    """Who is to finish it: a call of `run`, by its token; any such call, if QUEUED; or whoever asked, if None."""

@@ -1,0 +1,113 @@
+"""The commands that work on a study file."""
+
+import io
+import math
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from gpfuse.cli import options
+from gpfuse.cli.console import require_output, say
+from gpfuse.cli.options import text
+from gpfuse.errors import InputError
+from gpfuse.files import replacing
+
+StudyFile = Annotated[Path, Argument(help="The study's TOML file; its runs are kept beside it.")]
+
+
+def try_(study_file: StudyFile) -> None:
+    """Run each source of a study once, showing the command, folder, outputs and time. Nothing is recorded."""
+    from gpfuse.cli.study_files import load
+    from gpfuse.cli.study_trying import try_sources
+    from gpfuse.study.config import runner_from
+
+    settings, study = load(study_file, with_runs=False)
+    if not try_sources(study, runner_from(settings, study_file, study)):
+        raise Exit(1)
+
+
+def run(
+    study_file: StudyFile,
+    workers: Annotated[int | None, Option(help="Runs at once. Default: 1, or the cluster's threads.", min=1)] = None,
+    scheduler: Annotated[str | None, text("Run on the Dask cluster with this scheduler.", "ADDRESS")] = None,
+    budget: Annotated[float | None, text("The total cost, in place of the file's.", "COST")] = None,
+) -> None:
+    """Run a study until its budget is spent. Repeat the command to go on after an interruption."""
+    from gpfuse.cli.study_files import load
+    from gpfuse.cli.study_status import live_progress, summary
+    from gpfuse.study.config import runner_from
+    from gpfuse.study.executors import dask_executor
+
+    settings, study = load(study_file)
+    if (budget := settings.budget if budget is None else budget) is None:
+        raise InputError(f"{study_file}: budget is missing; add the total cost at the top, as in budget = 25.")
+    runner, executor = runner_from(settings, study_file, study), None
+    try:
+        with ExitStack() as stack:
+            if scheduler:
+                executor, threads = stack.enter_context(dask_executor(scheduler))
+                if not (workers := workers or threads):
+                    raise InputError("The cluster has no worker yet; give --workers to start all the same.")
+            show = stack.enter_context(live_progress(study, budget))
+            study.run(runner, budget, stop_at=settings.stop_at, workers=workers, executor=executor, callback=show)
+    except KeyboardInterrupt:
+        say(f"\nInterrupted. Finished runs are saved in {study_file.with_suffix('.db')}; repeat the command to go on.")
+        raise Exit(130) from None
+    print(summary(study, budget))
+    if not any(trial.state == "done" for trial in study.trials) and study.spent:
+        raise InputError(f"No run succeeded; see the logs above, or look closer with: gpfuse try {study_file}")
+
+
+def ask(
+    study_file: StudyFile,
+    count: Annotated[int, Option("--count", "-n", help="How many runs.", min=1)] = 1,
+    out: options.OutFile = None,
+) -> None:
+    """Hand out a study's next runs as CSV, with empty columns for their outputs."""
+    from gpfuse.cli.study_files import load
+    from gpfuse.cli.study_sheets import blank_sheet
+    from gpfuse.tables import write_csv
+
+    require_output(out, [study_file, study_file.with_suffix(".db")])
+    if out is not None and out.exists():
+        raise InputError(f"{out} exists and may hold results; write to another file, or delete it.")
+    settings, study = load(study_file)
+    trials = study.ask(count, settings.budget or math.inf)
+    write_csv(blank_sheet(study, trials), sheet := io.StringIO())
+    if out is None:
+        sys.stdout.write(sheet.getvalue())
+    else:
+        with replacing(out) as draft:
+            draft.write_bytes(sheet.getvalue().encode())
+    if len(trials) < count:
+        say(f"Only {len(trials)} of {count} runs: {study.stop_reason}.")
+
+
+def tell(
+    study_file: StudyFile, results: Annotated[Path, Argument(help="The table from ask, filled in, or your own runs.")]
+) -> None:
+    """Record results in a study: the whole table, or none of it. Telling twice is harmless."""
+    from gpfuse.cli.study_files import load
+    from gpfuse.cli.study_sheets import tell_sheet
+    from gpfuse.tables import read_table
+
+    counts = tell_sheet(load(study_file)[1], read_table(results))
+    say(f"{results}: {', '.join(f'{count} {what}' for what, count in counts.items())}.")
+
+
+def status(
+    study_file: StudyFile, csv: Annotated[bool, Option("--csv", help="Print every run as CSV.")] = False
+) -> None:
+    """Show a study's cost so far, its best run and its failures."""
+    from gpfuse.cli.study_files import load
+    from gpfuse.cli.study_status import summary
+    from gpfuse.tables import write_csv
+
+    settings, study = load(study_file, with_runs=study_file.with_suffix(".db").exists())
+    if csv:
+        write_csv(study.runs, sys.stdout)
+    else:
+        print(summary(study, settings.budget))

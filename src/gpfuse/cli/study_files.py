@@ -1,0 +1,23 @@
+"""Opening a study file, whose candidates may be any table that the command line reads."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from gpfuse.study.config import study_from
+from gpfuse.study.settings import Settings, read_settings
+from gpfuse.study.study import Study
+from gpfuse.tables import read_table
+
+
+def read_candidates(path: Path, columns: list[str] | None) -> pd.DataFrame:
+    table = read_table(path)
+    cells = {name: (table.labels if table.is_text(name) else table.numbers)(name) for name in columns or table.names}
+    # A simulator that wants a count would refuse 3.0.
+    whole = [name for name, x in cells.items() if x.dtype == float and ((x % 1 == 0) & (abs(x) < 2**53)).all()]
+    return pd.DataFrame(cells).astype(dict.fromkeys(whole, "int64"))
+
+
+def load(path: Path, with_runs: bool = True) -> tuple[Settings, Study]:
+    settings = read_settings(path)
+    return settings, study_from(settings, path, path.with_suffix(".db") if with_runs else None, read_candidates)
