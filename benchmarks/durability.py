@@ -55,7 +55,7 @@ def kills(root):
     for at in range(KILLS):
         with start(killed) as process:
             if at % 5:
-                process.stderr.readline()
+                next((line for line in process.stderr if line.startswith(b"trial")), None)
             time.sleep(rng.uniform(0, 0.4 if at % 5 else 2.0))
             count += process.poll() is None
             process.kill()

@@ -51,6 +51,7 @@ def run(
                 executor, threads = stack.enter_context(dask_executor(scheduler))
                 if not (workers := workers or threads):
                     raise InputError("The cluster has no worker yet; give --workers to start all the same.")
+            say(f"Running {study_file}, with a folder for each run in {runner.root}. Ctrl-C saves and stops.")
             show = stack.enter_context(live_progress(study, budget))
             study.run(runner, budget, stop_at=settings.stop_at, workers=workers, executor=executor, callback=show)
     except KeyboardInterrupt:

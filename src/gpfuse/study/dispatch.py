@@ -88,7 +88,7 @@ class Dispatcher:
             self._reason = reason_to_stop(self._study, trials, self._ended, self._stop_at)
             if self._reason:
                 return None
-            trial = self._take_up(trials) or self._study._propose(self._budget, self._token)
+            trial = self._take_up(trials) or self._study._propose(self._budget, self._token, trials)
             self._reason = self._study.stop_reason
             if self._running:  # their results may yet give more to run
                 self._study.stop_reason = None

@@ -120,9 +120,10 @@ class Study:
         failed = np.array([trial.state == FAILED for trial in trials], dtype=bool)
         return History(X, self.goal.sign * table[:, 0], table[:, 1:], failed, np.array([*costs.values()]))
 
-    def _propose(self, budget: float, owner: str | None) -> Trial | None:
+    def _propose(self, budget: float, owner: str | None = None, trials: list[Trial] | None = None) -> Trial | None:
+        """`trials` saves reading them again, for a caller that has them from this same transaction."""
         with self.transaction():
-            trials = self.trials
+            trials = trials or self.trials
             costs, history = self._sources.costs(trials), self._history(trials)
             spent = sum(costs[t.source] if t.state == PENDING else t.cost for t in trials)
             try:
@@ -160,9 +161,9 @@ class Study:
         nothing is left to run it returns None, or a shorter list, and `stop_reason` says why.
         """
         if count is None:
-            return self._propose(budget, None)
+            return self._propose(budget)
         asked: list[Trial] = []
-        while len(asked) < count and (trial := self._propose(budget, None)):
+        while len(asked) < count and (trial := self._propose(budget)):
             asked.append(trial)
         return asked
 
