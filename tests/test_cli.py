@@ -124,3 +124,43 @@ def test_help_imports_no_numerical_library():
     assert "predict" in result.stdout
     assert "typer" in imported
     assert not imported & {"numpy", "scipy", "numba", "pandas", "sklearn", "matplotlib"}
+
+
+def test_a_long_file_is_streamed_with_the_same_result_and_line_numbers(command, runs, monkeypatch):
+    from gpfuse.tables import reading
+
+    rows = "".join(f"{x:.6f};note\n".replace(".", ",") for x in lin(900)[:, 0])
+    Path("points.csv").write_text(f"Sweep\n\nX;Remark\n{rows}\n\n")
+    whole = fit_and_predict(command, "runs.csv", "--source", "source", "--target", "fine")
+    monkeypatch.setattr(reading, "BLOCK_BYTES", 1000)
+    assert len(list(reading.read_blocks(Path("points.csv")))) > 10
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(command("predict", "model.gpf", "points.csv").out)), whole, atol=1e-5
+    )
+    for fault in ("O,5;note", "0,5"):
+        Path("points.csv").write_text(f"Sweep\n\nX;Remark\n{rows}{fault}\n{rows}")
+        assert "line 904" in command("predict", "model.gpf", "points.csv", "-o", "out.csv").err
+        assert not Path("out.csv").exists()
+
+
+def test_parquet_in_and_out(command, runs):
+    expected = fit_and_predict(command, "runs.csv", "--source", "source", "--target", "fine")
+    runs.to_parquet("runs.parquet")
+    pd.read_csv("points.csv").to_parquet("points.parquet")
+    assert command("fit", "runs.parquet", "--source", "source", "--target", "fine", "--save", "model.gpf").ok
+    assert command("predict", "model.gpf", "points.parquet", "-o", "out.parquet").ok
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), expected)
+    Path("cut.parquet").write_bytes(Path("runs.parquet").read_bytes()[:300])
+    assert "cut short" in command("fit", "cut.parquet").err
+
+
+def test_ctrl_c_stops_a_fit_cleanly(command, runs, monkeypatch):
+    from gpfuse import progress
+
+    def interrupt(message):
+        raise KeyboardInterrupt
+
+    Path("model.gpf").write_text("precious")
+    monkeypatch.setattr(progress, "report", interrupt)
+    assert not command("fit", "runs.csv", "--save", "model.gpf").ok
+    assert Path("model.gpf").read_text() == "precious"

@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fitting.fit, using.predict, using.check, fitting.compare):
+for command in (fitting.fit, using.predict, using.check, using.suggest, fitting.compare):
     app.command()(command)
 app.command()(analysing.expect)
 app.command()(analysing.sobol)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from gpfuse.cli import options
 from gpfuse.cli.console import require_output, say, showing_progress
 from gpfuse.cli.options import text
-from gpfuse.cli.using import Source, _source
+from gpfuse.cli.using import Source, source_named
 from gpfuse.errors import InputError
 
 Uncertain = Annotated[
@@ -69,11 +69,12 @@ def expect(
         raise InputError(f"Give a table of points with the other inputs: {', '.join(each.name for each in design)}.")
     X = read_inputs(open_table(points, rename), design) if design and points else None
     with showing_progress("Averaging"):
-        label = _source(model, source)
+        label = source_named(model, source)
         table = expectation(
             model, X, laws, statistic, level=level, limit=limit, source=label, nodes=nodes, random_state=seed
         )
-    rows, beyond = write_blocks([pd.concat([X, table], axis=1)], out)
+    write_blocks([pd.concat([X, table], axis=1)], out)
+    rows, beyond = len(table), int(table["extrapolating"].sum())
     if beyond:
         say(f"At {beyond:,} of {rows:,} points the inputs reach outside the data's range; do not trust those results.")
 
@@ -93,7 +94,7 @@ def sobol(
 
     require_output(out, [model_file])
     model = gpfuse.load(model_file)
-    laws, label = _distributions(model, uncertain), _source(model, source)
+    laws, label = _distributions(model, uncertain), source_named(model, source)
     with showing_progress("Analysing"):
         table = gpfuse.sobol(model, laws, source=label, nodes=nodes, random_state=seed).reset_index()
     write_blocks([table], out)

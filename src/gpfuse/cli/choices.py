@@ -1,4 +1,4 @@
-"""Kernels and noise models as they are typed on a command line."""
+"""Kernels, noise models and costs as they are typed on a command line."""
 
 import math
 import operator
@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 from gpfuse import kernels
+from gpfuse.cli.console import split_list
 from gpfuse.cli.runs import matching, pairs
 from gpfuse.errors import InputError
 
@@ -47,3 +48,11 @@ def parse_noise(items: list[str], sources: list[str]) -> Any:
         raise InputError("--noise names a source, but the runs have only one.")
     chosen = {matching(label, sources, "source"): _one_noise(text) for label, text in own.items()}
     return dict.fromkeys(sources, common[-1]) | chosen
+
+
+def parse_costs(text: str | None, sources: tuple[Any, ...]) -> dict[Any, float]:
+    given = {matching(label, sources, "source"): cost for label, cost in pairs(split_list(text), "--costs").items()}
+    try:
+        return {source: float(cost) for source, cost in given.items()}
+    except ValueError:
+        raise InputError(f"--costs takes a number for each source, not {text!r}.") from None

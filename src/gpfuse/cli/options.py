@@ -21,4 +21,6 @@ Noise = Annotated[
     text("auto, a known standard deviation (0: exact), varying or arma(P,Q). Repeat as source=value.", "VALUE"),
 ]
 Seed = Annotated[int, Option(help="Seeds every random choice.", min=0)]
-OutFile = Annotated[Path | None, Option("--out", "-o", help="Write here, not to stdout.", show_default=False)]
+OutFile = Annotated[
+    Path | None, Option("--out", "-o", help="Write CSV or .parquet here, not to stdout.", show_default=False)
+]

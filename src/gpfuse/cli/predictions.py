@@ -11,16 +11,16 @@ import pandas as pd
 
 from gpfuse import progress
 from gpfuse.cli.console import say, split_list
-from gpfuse.cli.runs import open_table, read_inputs, successful
+from gpfuse.cli.runs import read_inputs, renamed, successful
 from gpfuse.errors import InputError
 from gpfuse.estimators.assessment import Z95, Accuracy
 from gpfuse.estimators.base import Surrogate
 from gpfuse.estimators.summary import accuracy_text
 from gpfuse.files import replacing
-from gpfuse.tables import Table, write_csv
+from gpfuse.tables import Table, read_blocks, write_csv
 from gpfuse.tables.cells import spelling_key
+from gpfuse.tables.parquet import write_parquet
 
-_BLOCK_ROWS = 50_000
 _WORST_ROWS = 5
 
 
@@ -32,30 +32,34 @@ def _columns(model: Surrogate, X: pd.DataFrame, source: Any, noisy: bool) -> tup
 def prediction_blocks(
     model: Surrogate, path: Path, rename: str | None, source: Any, noisy: bool
 ) -> Iterator[pd.DataFrame]:
-    points, outputs = read_inputs(open_table(path, rename), model.fitted_.encoder.inputs), model.fitted_.outputs
-    for start in range(0, len(points), _BLOCK_ROWS):
-        progress.report(f"{start:,} points done")
-        X = points.iloc[start : start + _BLOCK_ROWS]
+    outputs, rows, beyond = model.fitted_.outputs, 0, 0
+    for table in read_blocks(path):
+        progress.report(f"{rows:,} points done")
+        X = read_inputs(renamed(table, rename), model.fitted_.encoder.inputs)
         results: dict[str, np.ndarray] = {}
         for output, mean, std in zip(outputs, *_columns(model, X, source, noisy), strict=True):
             prefix = f"{output.name}_" if len(outputs) > 1 else ""
             values = {"mean": mean, "std": std, "lower": mean - Z95 * std, "upper": mean + Z95 * std}
             results |= {prefix + name: column for name, column in values.items()}
         results["extrapolating"] = model.extrapolating(X, source)
-        yield pd.concat([X, pd.DataFrame(results, index=X.index)], axis=1)
+        rows, beyond = rows + len(X), beyond + int(results["extrapolating"].sum())
+        yield pd.concat([X, pd.DataFrame(results)], axis=1)
+    if beyond:
+        say(f"{beyond:,} of {rows:,} points lie outside the data's range; do not trust the error bars there.")
 
 
-def write_blocks(blocks: Iterable[pd.DataFrame], out: Path | None) -> tuple[int, int]:
-    """Returns how many rows there were, and how many were extrapolating."""
-    rows = beyond = 0
+def write_blocks(blocks: Iterable[pd.DataFrame], out: Path | None) -> None:
+    """To stdout as CSV, or to a file as its name asks."""
     with ExitStack() as stack:
         stream = sys.stdout
         if out is not None:
-            stream = stack.enter_context(stack.enter_context(replacing(out)).open("w", encoding="utf-8", newline=""))
-        for block in blocks:
-            write_csv(block, stream, header=not rows)
-            rows, beyond = rows + len(block), beyond + int(block.iloc[:, -1].sum())
-    return rows, beyond
+            draft = stack.enter_context(replacing(out))
+            if out.suffix.lower() == ".parquet":
+                return write_parquet(blocks, draft)
+            stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
+        for index, block in enumerate(blocks):
+            write_csv(block, stream, header=not index)
+    return None
 
 
 def _of_source(model: Surrogate, table: Table, source: Any) -> Table:

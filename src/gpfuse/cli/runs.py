@@ -29,8 +29,12 @@ def matching(label: str, choices: Any, what: str) -> Any:
     raise InputError(f"There is no {what} {label!r}; use one of {', '.join(repr(str(c)) for c in choices)}.")
 
 
+def renamed(table: Table, rename: str | None) -> Table:
+    return table.renamed(pairs(split_list(rename), "--rename"))
+
+
 def open_table(path: Path, rename: str | None) -> Table:
-    return read_table(path).renamed(pairs(split_list(rename), "--rename"))
+    return renamed(read_table(path), rename)
 
 
 def split_argument(argument: str) -> tuple[str | None, Path]:

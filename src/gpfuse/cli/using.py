@@ -1,18 +1,19 @@
 """The commands that use a saved model."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from gpfuse.cli import options
-from gpfuse.cli.console import require_output, say, showing_progress
+from gpfuse.cli.console import require_output, showing_progress
 from gpfuse.cli.options import text
 
 Source = Annotated[str | None, text("Answer for this source, not the target.", "LABEL")]
 
 
-def _source(model: Any, label: str | None) -> Any:
+def source_named(model: Any, label: str | None) -> Any:
     from gpfuse.cli.runs import matching
 
     return None if label is None else matching(label, model.fitted_.sources, "source")
@@ -33,10 +34,7 @@ def predict(
     require_output(out, [model_file, points])
     model = load(model_file)
     with showing_progress("Predicting"):
-        blocks = prediction_blocks(model, points, rename, _source(model, source), noisy)
-        rows, beyond = write_blocks(blocks, out)
-    if beyond:
-        say(f"{beyond:,} of {rows:,} points lie outside the data's range; do not trust the error bars there.")
+        write_blocks(prediction_blocks(model, points, rename, source_named(model, source), noisy), out)
 
 
 def check(
@@ -52,4 +50,27 @@ def check(
     from gpfuse.cli.runs import open_table
 
     model = load(model_file)
-    print(checked(model, open_table(runs, rename), output, _source(model, source)))
+    print(checked(model, open_table(runs, rename), output, source_named(model, source)))
+
+
+def suggest(
+    model_file: options.ModelFile,
+    count: Annotated[int, Option("--count", "-n", help="How many runs.", min=1)] = 1,
+    costs: Annotated[
+        str | None, text("The sources that may be run, and their costs. Default: the target.", "A=1,B=9")
+    ] = None,
+    candidates: Annotated[Path | None, Option(help="Choose among this table's rows.", show_default=False)] = None,
+    method: Annotated[str, Option(help="integrated_variance or variance.")] = "integrated_variance",
+    seed: options.Seed = 0,
+) -> None:
+    """Say where more data would help the model most; CSV on stdout."""
+    import gpfuse
+    from gpfuse.cli.choices import parse_costs
+    from gpfuse.cli.runs import read_inputs
+    from gpfuse.tables import read_table, write_csv
+
+    model = gpfuse.load(model_file)
+    points = None if candidates is None else read_inputs(read_table(candidates), model.fitted_.encoder.inputs)
+    with showing_progress("Choosing"):
+        runs = gpfuse.suggest(model, count, parse_costs(costs, model.fitted_.sources), points, method, seed)
+    write_csv(runs, sys.stdout)

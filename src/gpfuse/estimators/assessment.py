@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gpfuse import progress
 from gpfuse.arrays import Array
 from gpfuse.estimators.base import Surrogate
-from gpfuse.estimators.fitted import Output
+from gpfuse.estimators.fitted import Fitted, Output
 from gpfuse.inference.fitting import subset_order
 from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
@@ -108,8 +109,17 @@ def _help(model: Surrogate, output: Output, source: int, with_it: Accuracy) -> H
     return Help(label, without.error, _verdict(with_it, without))
 
 
+_ASSESSED: WeakKeyDictionary[Fitted, list[Assessment]] = WeakKeyDictionary()
+
+
 def assess(model: Surrogate) -> list[Assessment]:
-    """One for each output. With several sources it refits without each cheap one."""
+    """One for each output. With several sources it refits without each cheap one, so the result is kept."""
+    if model._state not in _ASSESSED:
+        _ASSESSED[model._state] = _assess(model)
+    return _ASSESSED[model._state]
+
+
+def _assess(model: Surrogate) -> list[Assessment]:
     state, assessments = model._state, []
     target = len(state.sources) - 1
     for output in state.outputs:

@@ -37,7 +37,7 @@ def _named(kernels: Kernels) -> dict[str, Kernel]:
 def _fitted(kernels: Kernels, X: Any, y: Any, options: dict[str, Any]) -> dict[str, GP]:
     if np.ndim(y) != 1:
         raise InputError("Kernels are compared on one output at a time; y must have one dimension.")
-    options = {"hyperparameters": "point", **options, "solver": "exact"}
+    options = {**options, "solver": "exact"}
     return {name: GP(kernel, **options).fit(X, y) for name, kernel in _named(kernels).items()}
 
 

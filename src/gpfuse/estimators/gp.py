@@ -26,7 +26,7 @@ class GP(Surrogate):
     random_state : seeds the sampling of hyperparameters.
     mean : "constant", "linear" or "zero". "auto" is constant, unless the kernel search finds a trend.
     hyperparameters : "point" (the most probable), "likelihood" (no priors) or "sample" (an average).
-        "auto" samples if the kernel is "auto" and the rows are few.
+        "auto" samples if the kernel is "auto" and the rows are few; a named kernel gets faint priors.
     outliers : whether to set gross outliers aside. "auto" does if the kernel is "auto" and noise is not 0.
     optimizer : "newton" or a `CoordinateDescent`.
     """

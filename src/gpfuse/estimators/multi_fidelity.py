@@ -108,7 +108,10 @@ class MultiFidelityGP(Surrogate):
         if self.structure != "linear" or len(recipes) == 1 or not is_exact(recipes[0], len(data)):
             return fit_levels(self.structure, recipes, domains, data, self.order is not None)
         model = joint_model(recipes, domains)
-        choice = choose_exactly(replace(recipes[-1], kernel=model.kernel, outliers=self.outliers is True), model, data)
+        # A handful of accurate rows needs the priors in full.
+        point = "point" if self.hyperparameters == "auto" else self.hyperparameters
+        recipe = replace(recipes[-1], kernel=model.kernel, outliers=self.outliers is True, hyperparameters=point)
+        choice = choose_exactly(recipe, model, data)
         return choice.posterior, (choice,)
 
     @property

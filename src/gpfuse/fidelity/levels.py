@@ -48,13 +48,13 @@ def _link(recipe: Recipe, domain: Domain, inheritance: Inheritance, own: Data, c
 def _choose_link(structure: str, link: Link, own: Data) -> Choice:
     recipe, rng = link.recipe, np.random.default_rng(link.recipe.seed)
     is_few = recipe.hyperparameters == "auto" and len(own) <= _MOST_ROWS_TO_SAMPLE and recipe.optimizer is None
-    weighed = []
+    weighed, point = [], "point" if recipe.hyperparameters == "auto" else recipe.hyperparameters
     for each in STRUCTURES[structure]:
         model = link.model(each)
         if is_few or recipe.hyperparameters == "sample":
             choice = sampled_choice(model, own, _effort(int((model.space.lower < model.space.upper).sum())), rng)
         else:
-            choice = choose_exactly(replace(recipe, kernel=model.kernel), model, own)
+            choice = choose_exactly(replace(recipe, kernel=model.kernel, hyperparameters=point), model, own)
         weighed.append((choice, each.odds))
     if structure == "auto" and len(own) >= 4 and np.ptp(own.y):
         weighed.append((choose(recipe, link.domain, own), ODDS_OF_NO_LINK))

@@ -1,5 +1,6 @@
 """The exact solver: one dense Cholesky factorisation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,11 +11,14 @@ from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.inference.covariance import Covariance, add_table_derivatives, slot_count, tabulate
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.posterior import ALL, Posterior, Rows
+from gpfuse.inference.posterior import ALL, Posterior, Result, Rows
 from gpfuse.kernels.domain import Domain
 from gpfuse.numerics import likelihood
+from gpfuse.numerics.lapack import multiply_lower
 from gpfuse.numerics.memory import require_memory
-from gpfuse.numerics.threads import threads_for
+from gpfuse.numerics.threads import across_cores, threads_for
+
+_FEWEST_NUMBERS_FOR_CORES = 2**20
 
 
 def jitter_for(rows: int) -> float:
@@ -159,13 +163,20 @@ class ExactPosterior(Posterior):
 
     def _whiten(self, cross: Array, transpose: bool = False) -> Array:
         """Each row k becomes L⁻¹k (or L⁻ᵀk), in place."""
-        if not cross.size:
-            return cross
-        return blas.dtrmm(1.0, self.solution.whitener.T, cross.T, trans_a=not transpose, overwrite_b=True).T
+        if cross.size:
+            multiply_lower(self.solution.whitener, cross, transpose)
+        return cross
 
     def _weigh(self, cross: Array) -> Array:
         # Not `@`: NumPy's BLAS has a pool of threads of its own, which would fight SciPy's.
         return np.einsum("...j,j->...", cross, self.solution.alpha)
+
+    def over_chunks(self, compute: Callable[[Array], Result], X: Array) -> list[Result]:
+        """A core for each chunk, so that the kernel's loops are shared out as well as BLAS's."""
+        if len(X) * self.width < _FEWEST_NUMBERS_FOR_CORES or self._prior.tables:  # a user's function may not be safe
+            return super().over_chunks(compute, X)
+        first, size = compute(X[:1]), max(self.chunk_rows() // 2, 256)  # what is made at first use is made once
+        return [first, *across_cores(lambda start, end: compute(X[1:][start:end]), len(X) - 1, size)]
 
     def mean(self, X: Array) -> Array:
         return self._weigh(self._cross(X))

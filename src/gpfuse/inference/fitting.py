@@ -18,6 +18,9 @@ from gpfuse.numerics.threads import threads_for
 
 _GROWTH = 2.2
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 70, 5
+# A middle stage only finds the next one's start.
+_SLACK_ON_THE_WAY = 4.0
+_VISIBLE_NOISE = 0.005
 _NEIGHBOUR_PAIRS = 200
 _PURE_LIKELIHOOD_TOLERANCE = 1e-6
 
@@ -135,8 +138,17 @@ def _short_start(likelihood: ExactLikelihood, theta: Array) -> Array | None:
     return np.clip(start, space.lower, space.upper)
 
 
-def fit(model: Model, data: Data, use_priors: bool = True, start: Array | None = None) -> Fit:
-    """The most probable hyperparameters; without priors, those of maximum likelihood.
+def _off_the_plateau(likelihood: ExactLikelihood, theta: Array) -> Array:
+    """Sparse rows cannot see a small noise, and once it is negligible nothing pulls it back up."""
+    model, theta = likelihood.model, theta.copy()
+    if len(noise := model.positions("noise")) == 1:
+        held_out_variance = 1 / np.mean(likelihood.alpha**2) if likelihood.alpha.any() else 1.0
+        theta[noise] = np.clip(math.log(_VISIBLE_NOISE * held_out_variance), theta[noise], model.space.upper[noise])
+    return theta
+
+
+def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None = None) -> Fit:
+    """The most probable hyperparameters; with a `prior_weight` of 0, those of maximum likelihood.
 
     A `start` from a related fit replaces the search on subsets.
     """
@@ -148,14 +160,16 @@ def fit(model: Model, data: Data, use_priors: bool = True, start: Array | None =
     for stage in _stages(model, data) if start is None else [data]:
         with threads_for(len(stage)):
             likelihood = ExactLikelihood(model, stage)
-            objective = Objective(likelihood, use_priors)
-            tolerance = tolerance_for(len(stage)) if use_priors else _PURE_LIKELIHOOD_TOLERANCE
+            objective = Objective(likelihood, prior_weight)
+            tolerance = tolerance_for(len(stage)) if prior_weight else _PURE_LIKELIHOOD_TOLERANCE
+            if stage is not data and len(starts) == 1 and starts[0] is not space.start:
+                tolerance *= _SLACK_ON_THE_WAY
             best = min((minimise(objective, start, tolerance) for start in starts), key=lambda found: found.loss)
             if start is None and (short := _short_start(likelihood, best.theta)) is not None:
                 best = min(best, minimise(objective, short, tolerance), key=lambda found: found.loss)
-            starts = [best.theta]
             if stage is data:
                 return Fit(likelihood.posterior(best.theta), best)
+            starts = [_off_the_plateau(likelihood, best.theta)]
     raise AssertionError("the last stage holds all the rows")
 
 

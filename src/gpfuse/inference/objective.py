@@ -22,10 +22,10 @@ class Likelihood(Protocol):
 
 
 class Objective:
-    def __init__(self, likelihood: Likelihood, use_priors: bool = True) -> None:
+    def __init__(self, likelihood: Likelihood, prior_weight: float = 1.0) -> None:
         self.likelihood = likelihood
         self.space = likelihood.model.space
-        self._precision = use_priors / self.space.spread**2
+        self._precision = prior_weight / self.space.spread**2
         self._curvature = np.diag(self._precision)
 
     def loss(self, theta: Array) -> float:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from scipy import linalg
@@ -17,6 +18,7 @@ _LARGEST_CHUNK = 4096
 
 Rows = Indices | slice
 ALL = slice(None)
+Result = TypeVar("Result")
 
 
 class Posterior(ABC):
@@ -84,23 +86,29 @@ class Posterior(ABC):
         vectors *= np.sqrt(np.maximum(values, 0))
         return self.mean(X)[:, None] + vectors @ rng.standard_normal((len(X), count))
 
-    def chunks(self, X: np.ndarray, numbers_per_entry: int = 1) -> Iterator[np.ndarray]:
+    def chunk_rows(self, numbers_per_entry: int = 1) -> int:
         size = _CHUNK_NUMBERS // (numbers_per_entry * max(self.width, 1))
-        size = min(max(size, 256 // numbers_per_entry, 1), _LARGEST_CHUNK)
+        return min(max(size, 256 // numbers_per_entry, 1), _LARGEST_CHUNK)
+
+    def chunks(self, X: np.ndarray, numbers_per_entry: int = 1) -> Iterator[np.ndarray]:
+        size = self.chunk_rows(numbers_per_entry)
         return (X[start : start + size] for start in range(0, len(X), size))
 
-    def predict_mean(self, X: Array) -> Array:
+    def over_chunks(self, compute: Callable[[Array], Result], X: Array) -> list[Result]:
         with threads_for(self.width):
-            return np.concatenate([self.mean(chunk) for chunk in self.chunks(X)])
+            return [compute(chunk) for chunk in self.chunks(X)]
+
+    def predict_mean(self, X: Array) -> Array:
+        return np.concatenate(self.over_chunks(self.mean, X))
 
     def predict(self, X: Array, noisy: bool = False) -> tuple[Array, Array]:
         """Mean and variance at any number of rows."""
-        means, variances = [], []
-        with threads_for(self.width):
-            for chunk in self.chunks(X):
-                mean, variance = self.moments(chunk)
-                means.append(mean)
-                variances.append(variance + self.noise(chunk) if noisy else variance)
+
+        def compute(chunk: Array) -> tuple[Array, Array]:
+            mean, variance = self.moments(chunk)
+            return mean, variance + self.noise(chunk) if noisy else variance
+
+        means, variances = zip(*self.over_chunks(compute, X), strict=True)
         return np.concatenate(means), np.concatenate(variances)
 
     def predict_slopes(self, X: Array) -> tuple[Array, Array]:

@@ -3,7 +3,6 @@
 It suits rough or low-dimensional data, and its cost does not grow with the table but for finding neighbours.
 """
 
-import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -107,12 +106,6 @@ class VecchiaLikelihood:
         self._pieces = [(1.0, data.take(np.r_[near, block])) for near, block in sets]
         self._pieces += [(-1.0, data.take(near)) for near, _ in sets if len(near)]
         self._noise = [model.noise_table(piece.X) for _, piece in self._pieces]
-
-    def for_model(self, model: Model) -> "VecchiaLikelihood":
-        """The same blocks and neighbours, so that the two models' losses can be compared."""
-        other = copy.copy(self)
-        other.model, other._noise = model, [model.noise_table(piece.X) for _, piece in self._pieces]
-        return other
 
     def _total(self, theta: Array, with_derivatives: bool) -> Array:
         """The loss, the gradient and the curvature, as the rows of one array."""

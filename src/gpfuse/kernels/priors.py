@@ -16,7 +16,7 @@ class Belief(NamedTuple):
 # Very smooth functions want a variance far above that of the data; an unused term wants none.
 VARIANCE = Belief(3.0, 25.0, 16.0)
 # An input that does not matter must be free to reach a thousand times its range.
-LENGTH_SCALE = Belief(1.5, 12.0, 8.0)
+LENGTH_SCALE = Belief(1.8, 12.0, 8.0)
 # Exact simulators and noisy experiments must both be plausible, so this spans many decades.
 NOISE_VARIANCE = Belief(6.0, 24.0, 14.0)
 TYPICAL_NOISE_SHARE = 1e-5
@@ -44,4 +44,4 @@ SLOPE_VARIANCE = 100.0
 
 def typical_length_scale(inputs: int) -> float:
     """As a share of an input's range. Distances grow with √inputs, and the length scale must keep up."""
-    return 0.4 * math.sqrt(max(inputs, 1))
+    return 0.5 * math.sqrt(max(inputs, 1))

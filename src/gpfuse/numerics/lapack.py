@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
 from gpfuse.arrays import Array
-from gpfuse.numerics.jit import inner
+from gpfuse.numerics.jit import compiled, inner
 
 _UPPER, _LEFT, _PLAIN, _TRANSPOSED = (ord(letter) for letter in "ULNT")
 
@@ -45,7 +45,7 @@ def _routine(library: str, name: str) -> Any:
 
 
 _potrf, _potri = _routine("lapack", "dpotrf"), _routine("lapack", "dpotri")
-_trsv, _symm = _routine("blas", "dtrsv"), _routine("blas", "dsymm")
+_trsv, _symm, _trmm = (_routine("blas", name) for name in ("dtrsv", "dsymm", "dtrmm"))
 
 
 @inner
@@ -77,3 +77,10 @@ def multiply_symmetric(matrix: Array, rows: Array, out: Array) -> None:
     """out = rows · matrix."""
     size = len(matrix)
     _symm((_LEFT, _UPPER, size, len(rows), 1.0, matrix, size, rows, size, 0.0, out, size))
+
+
+@compiled
+def multiply_lower(lower: Array, rows: Array, transpose: bool) -> None:
+    """Replace each row v by Lv, or by Lᵀv. Unlike SciPy's wrapper, it lets other threads run."""
+    size, operation = len(lower), _PLAIN if transpose else _TRANSPOSED
+    _trmm((_LEFT, _UPPER, operation, _PLAIN, size, len(rows), 1.0, lower, size, rows, size))

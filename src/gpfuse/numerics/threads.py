@@ -55,12 +55,12 @@ def threads_for(rows: int) -> AbstractContextManager[None]:
     return _ONE_THREAD if rows < _FEWEST_ROWS_FOR_THREADS else nullcontext()
 
 
-def across_cores(work: Callable[[int, int], Result], count: int) -> list[Result]:
+def across_cores(work: Callable[[int, int], Result], count: int, piece: int = _PIECE) -> list[Result]:
     """Call work(start, end) on pieces of range(count), on as many cores as BLAS is allowed."""
-    pieces = [(start, min(start + _PIECE, count)) for start in range(0, count, _PIECE)]
+    pieces = [(start, min(start + piece, count)) for start in range(0, count, piece)]
     with _ONE_THREAD:
         workers = min(max(_ONE_THREAD.saved, default=os.cpu_count() or 1), len(pieces))
         if workers <= 1:
-            return [work(*piece) for piece in pieces]
+            return [work(*ends) for ends in pieces]
         with ThreadPoolExecutor(workers) as pool:
-            return list(pool.map(lambda piece: work(*piece), pieces))
+            return list(pool.map(lambda ends: work(*ends), pieces))

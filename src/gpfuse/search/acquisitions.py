@@ -61,7 +61,7 @@ def log_entropy(mean: Array, std: Array, best: float, minima: Array) -> Scores:
     gamma = np.clip((mean - minima[:, None]) / std, -30.0, 30.0)
     hazard = 1 / _mills(gamma)
     worth = (0.5 * gamma * hazard - log_ndtr(gamma)).sum(axis=0)
-    slope = -0.5 * hazard * (1 + gamma * (gamma + hazard)) / (worth * std)
+    slope = -0.5 * hazard * (1 + gamma * (gamma + hazard)) / (worth * std) * (np.abs(gamma) < 30.0)
     return np.log(worth / len(minima)), slope.sum(axis=0), -(slope * gamma).sum(axis=0)
 
 

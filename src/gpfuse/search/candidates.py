@@ -25,12 +25,13 @@ def scattered(space: Space, count: int, rng: np.random.Generator) -> Array:
     """Allowed points, spread at random; all of them if the space lists them."""
     if space.listed is not None:
         return space.listed
-    found, drawn = [], 0
+    found: list[Array] = []
+    drawn = 0
     while sum(map(len, found)) < count / 4 and drawn < _MOST_DRAWS:
         X = space.from_cube(rng.random((max(count, drawn), len(space.inputs))))
         found.append(X[space.is_allowed(X)])
         drawn += len(X)
-    if not any(map(len, found)):
+    if not sum(map(len, found)):
         raise InputError(
             f"None of {drawn:,} random points meets the constraints on the inputs; check them, or narrow the bounds."
         )

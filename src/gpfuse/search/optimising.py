@@ -25,7 +25,12 @@ from gpfuse.search.worth import Worth
 _SCATTERED, _NEARBY, _STARTS = 600, 300, 5
 _SHORTLIST = 200
 _MOST_MODELLED_RUNS = 1000
-P = dict(every=3, end=0.15, k=lambda d: 8 + 4 * d, cap=2.0)
+_LOCAL_EVERY = 3
+# This last share of a known budget only refines and confirms.
+_CLOSING_SHARE = 0.15
+_EXHAUSTED_GAIN = 1e-11
+_MOST_ROUNDING = 1e-6
+_MOST_CHEAP_SPENDING = 2.0
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,17 @@ class Optimiser:
     acquisition: Any
     noise: float | None
 
-    def outlook(self, history: History, rng: np.random.Generator) -> Outlook:
+    @property
+    def _may_compress(self) -> bool:
+        """A known noise and a user's utility are in the objective's own units."""
+        return not self.noise and not callable(self.acquisition)
+
+    def outlook(self, history: History, rng: np.random.Generator, may_compress: bool = False) -> Outlook:
         if len(history.X) > _MOST_MODELLED_RUNS:  # the best runs, the unfinished ones and a sample of the rest
             rank = np.argsort(np.argsort(np.nan_to_num(history.values, nan=-np.inf)))
             priority = np.where(rank < _MOST_MODELLED_RUNS / 2, 0, rng.random(len(rank))) - history.of(history.target)
             history = history.take(np.sort(np.argsort(priority)[:_MOST_MODELLED_RUNS]))
-        return Outlook(Beliefs(self.space.inputs, self.noise, self.space.table is not None), history, rng)
+        return Outlook(Beliefs(self.space.inputs, self.noise, self.space.table is not None), history, rng, may_compress)
 
     def propose(
         self, history: History, affordable: list[int], left: float, rng: np.random.Generator
@@ -47,18 +57,25 @@ class Optimiser:
         """`left` is the share of the budget that remains after this run; None if no point is left to try."""
         with threads_for(len(history.X)):
             own = history.of(history.target)
-            is_closing = left < P["end"]
-            if is_closing or own.sum() % P["every"] == 0:
-                local = self._near_the_best(history, [history.target] if is_closing else affordable, rng)
-                if local is not None and (local.gain > 1e-11):
+            is_closing = left < _CLOSING_SHARE
+            sources = [history.target] if is_closing else affordable
+            if is_closing or own.sum() % _LOCAL_EVERY == 0:
+                local = self._near_the_best(history, sources, rng)
+                if local is not None and local.gain > _EXHAUSTED_GAIN:
                     return local
             whole = np.zeros(len(self.space.real_columns)), np.ones(len(self.space.real_columns))
-            sources = [history.target] if is_closing else affordable
-            return self._best_run(self.outlook(history, rng), history, sources, whole, rng)
+            outlook = self.outlook(history, rng, self._may_compress)
+            proposal = self._best_run(outlook, history, sources, whole, rng)
+            if proposal is not None and proposal.gain < _rounding_gain(outlook) and self.space.listed is None:
+                # The model sees nothing more, so test it where it has the least to go on.
+                cloud = candidates.scattered(self.space, _SCATTERED, rng)
+                gaps = candidates.gaps(cloud, history.X) * np.exp(outlook.success(history.target)(cloud))
+                return Proposal(cloud[gaps.argmax()], history.target, 0.0) if gaps.any() else proposal
+            return proposal
 
     def _near_the_best(self, history: History, sources: list[int], rng: np.random.Generator) -> Proposal | None:
         space, own = self.space, history.of(history.target)
-        rows, count = np.flatnonzero(history.feasible & own), P["k"](len(space.inputs))
+        rows, count = np.flatnonzero(history.feasible & own), 8 + 4 * len(space.inputs)
         if not space.real_columns or not len(rows) or (history.done & own).sum() <= count:
             return None
         centre = history.X[rows[history.values[rows].argmin()]]
@@ -71,7 +88,7 @@ class Optimiser:
             else replace(e, low=centre[e.column] - reach[e.column], high=centre[e.column] + reach[e.column])
             for e in space.inputs
         )
-        outlook = Outlook(Beliefs(inputs, self.noise, False), near, rng)
+        outlook = Outlook(Beliefs(inputs, self.noise, False), near, rng, self._may_compress)
         half = 0.5 * reach[space.real_columns]
         box = np.clip([centre[space.real_columns] - half, centre[space.real_columns] + half], 0, 1)
         return self._best_run(outlook, history, sources, (box[0], box[1]), rng)
@@ -94,12 +111,12 @@ class Optimiser:
         space, target, cloud = self.space, history.target, self._cloud(outlook, box, rng)
         spent = history.costs * np.bincount(history.X[:, SOURCE].astype(int), minlength=target + 1)
         # Cheap sources may not crowd out the target, which alone can show that they mislead.
-        may_buy = len(outlook.leaders[0]) and spent[:-1].sum() < P["cap"] * spent[-1]
+        may_buy = len(outlook.leaders[0]) and spent[:-1].sum() < _MOST_CHEAP_SPENDING * spent[-1]
         cheap = [source for source in sources if source != target and source in outlook.objective.places and may_buy]
         if not len(cloud):
             return None
         worth = outlook.worth(self.acquisition, cloud, confirmed=not cheap)
-        on_target = Worth(worth.criteria + outlook.success(target))
+        on_target = worth.times(outlook.success(target))
         scores = on_target(cloud)
         if space.real_columns and self.acquisition != "thompson":
             starts = _distinct_leaders(cloud, scores)
@@ -113,7 +130,7 @@ class Optimiser:
             if not len(pool := pool[candidates.is_new(space, pool, used)]):
                 continue
             if source != target:
-                priced = worth.through(outlook.objective.places[source], pool) + Worth(outlook.success(source))(pool)
+                priced = worth.through(outlook.objective.places[source], pool) + outlook.success(source)(pool)
             else:
                 pool = self._drawn(outlook, on_target, pool, rng) if self.acquisition == "thompson" else pool[:1]
                 priced = on_target(pool)
@@ -122,7 +139,7 @@ class Optimiser:
             return None
         _, source, point = max(offers, key=lambda offer: offer[0])
         is_gain = self.acquisition == "log_ei" and len(outlook.leaders[0])
-        spread = history.values[history.done & history.of(target)].std()
+        spread = history.values[history.done & history.of(target)].std() / outlook.unit
         return Proposal(point, source, math.exp(min(scores.max(), 700)) / spread if is_gain and spread else math.inf)
 
     def _drawn(self, outlook: Outlook, worth: Worth, pool: Array, rng: np.random.Generator) -> Array:
@@ -131,8 +148,16 @@ class Optimiser:
             return pool[:1]
         first, *limits = worth.criteria
         draw = first.posterior.sample(at_source(pool, first.source), 1, rng)[:, 0]
-        odds = Worth(limits)(pool)
+        odds = Worth(limits, worth.veto)(pool)
         return pool[[np.argmin(np.where(odds >= odds.max() + math.log(rng.random()), draw, np.inf))]]
+
+
+def _rounding_gain(outlook: Outlook) -> float:
+    """An exact model's doubt at its own best run is only jitter, and so is any gain of that size."""
+    if not len(best := outlook.leaders[0][:1]):
+        return 0.0
+    share = (outlook.predict(best)[1][0] / outlook.objective.posterior.domain.output_variance) ** 0.5
+    return min(share, _MOST_ROUNDING)
 
 
 def _distinct_leaders(cloud: Array, scores: Array) -> Array:

@@ -9,19 +9,27 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
-from gpfuse.kernels.domain import KNOWN_VARIANCE, SOURCE, Input, at_source
-from gpfuse.search.acquisitions import Scores, acquisition_for, log_probability
+from gpfuse.kernels.domain import KNOWN_VARIANCE, SOURCE, at_source
+from gpfuse.search.acquisitions import acquisition_for, log_probability
+from gpfuse.search.failures import success_odds
 from gpfuse.search.history import History
 from gpfuse.search.surrogates import Beliefs, Surrogate, fit_surrogate
 from gpfuse.search.worth import Criterion, Worth
+
+# Values whose mean height is not this far above their median have no tail to compress.
+_SKEW = 1.2
 
 
 class Outlook:
     """It needs at least one finished run on the target."""
 
-    def __init__(self, beliefs: Beliefs, history: History, rng: np.random.Generator) -> None:
+    def __init__(self, beliefs: Beliefs, history: History, rng: np.random.Generator, may_compress: bool) -> None:
         self.beliefs, self.history, self._rng = beliefs, history, rng
         self.objective = self._fit(history.values)
+        self.unit = 1.0
+        """Of the model's values near the best, in the objective's."""
+        if may_compress and len(self.objective.places) == 1:
+            self._try_compressing()
         self._limits = []
         for margins in history.margins.T:  # as quantities that must stay below a limit
             model = self._fit(-margins)
@@ -30,6 +38,19 @@ class Outlook:
     def _fit(self, values: Array) -> Surrogate:
         done = self.history.done
         return fit_surrogate(self.beliefs, self.history.X[done], values[done], self.history.target, self._rng)
+
+    def _try_compressing(self) -> None:
+        """A few huge values hide the shape of the valley; their logarithm does not. The evidence decides."""
+        history = self.history
+        history = history.take(history.done & history.of(history.target))
+        heights = history.values - history.values.min()
+        unit = 0.5 * float(np.median(heights))
+        if len(heights) < 6 or not 0 < _SKEW * np.median(heights) < heights.mean():
+            return
+        compressed = np.log1p(heights / unit)
+        model = fit_surrogate(self.beliefs, history.X, compressed, history.target, self._rng)
+        if model.evidence - compressed.sum() - len(heights) * np.log(unit) > self.objective.evidence:
+            self.objective, self.unit = model, unit
 
     def predict(self, X: Array) -> tuple[Array, Array]:
         """The objective's mean and variance on the target, less its offset."""
@@ -53,7 +74,7 @@ class Outlook:
         order = np.argsort(means, kind="stable")
         return history.X[rows][order], means[order]
 
-    def _hopes(self, best: float) -> tuple[Posterior, float]:
+    def hopes(self, best: float) -> tuple[Posterior, float]:
         """The model once pending runs have come out as it expects, and failed ones have brought nothing."""
         history, model = self.history, self.objective
         rows = ~history.done & np.isin(history.X[:, SOURCE], list(model.places))
@@ -66,8 +87,8 @@ class Outlook:
         is_hopeful = ~failed & (self.feasibility(X) > 0.5)
         return model.posterior.condition(Data(X, expected)), min(best, on_target[is_hopeful].min(initial=best))
 
-    def success(self, source: int) -> list[Criterion]:
-        return success_criteria(self.beliefs.inputs, self.history, source, self._rng)
+    def success(self, source: int) -> Worth:
+        return success_odds(self.beliefs.inputs, self.history, source, self._rng)
 
     def worth(self, choice: str | Callable[..., Any], probes: Array, confirmed: bool) -> Worth:
         """Of a run on the target, before its odds of failing. Until a run is feasible, only feasibility counts.
@@ -79,7 +100,7 @@ class Outlook:
         if not len(means):
             waiting = self.history.X[~self.history.done]
             return Worth([_believing(limit, waiting) for limit in self._limits])
-        posterior, best = self._hopes(means[0])
+        posterior, best = self.hopes(means[0])
         acquisition = acquisition_for(choice, lambda: self.predict(probes), best, self._rng)
         return Worth([Criterion(posterior, acquisition, best, self.objective.target), *self._limits])
 
@@ -91,21 +112,3 @@ def _believing(limit: Criterion, X: Array) -> Criterion:
     X = at_source(X, limit.source)
     mean, variance = limit.posterior.predict(X)
     return limit._replace(posterior=limit.posterior.condition(Data(X, np.maximum(mean, limit.best + variance**0.5))))
-
-
-def success_criteria(
-    inputs: tuple[Input, ...], history: History, source: int, rng: np.random.Generator
-) -> list[Criterion]:
-    """The odds that a run on this source succeeds, learned by regression on ±1."""
-    rows = history.of(source) & (history.done | history.failed)
-    if not history.failed[rows].any():
-        return []
-    labels = 2.0 * history.failed[rows] - 1
-    model = fit_surrogate(Beliefs(inputs, 0.2, False), at_source(history.X[rows], 0), labels, 0, rng)
-    return [Criterion(model.posterior, _log_cubed_probability, -model.offset, 0, 0.04)]
-
-
-def _log_cubed_probability(mean: Array, std: Array, best: float) -> Scores:
-    """Cubed, because a failed run costs as much as any and teaches nothing about the objective."""
-    score, by_mean, by_std = log_probability(mean, std, best)
-    return 3 * score, 3 * by_mean, 3 * by_std

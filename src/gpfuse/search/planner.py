@@ -12,14 +12,15 @@ from gpfuse.inference.model import Data
 from gpfuse.kernels.domain import SOURCE, Domain, at_source
 from gpfuse.kernels.noise import Known
 from gpfuse.search import candidates, learning
+from gpfuse.search.failures import success_odds
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.optimising import Optimiser
-from gpfuse.search.outlook import success_criteria
+from gpfuse.search.robust import Robust
 from gpfuse.search.space import Space
-from gpfuse.search.worth import Worth
 from gpfuse.selection.recipe import Recipe
 
 _ROUNDING = 1e-9
+_FIRST_RUNS_WITH_HELP = 3
 
 
 class NothingToRun(Exception):
@@ -33,17 +34,16 @@ class Planner:
     noise: float | None
     first_runs: int | None
     seed: int
+    robust: Robust | None = None
 
     def _design_sizes(self, costs: Array, budget: float) -> list[int]:
-        """Enough target runs to test a link; and for the cheap sources a broad look at a small share of that cost."""
+        """For each source. The cheap ones get a broad look at a small share of what the target's design costs."""
         inputs, cheap = len(self.space.inputs), len(costs) - 1
-        own = min(inputs + 3, 10) if cheap else min(2 * inputs + 2, 10 + inputs // 2)
+        own = min(2 * inputs + 2, 10 + inputs // 2)
         own = self.first_runs or int(max(min(own, budget / costs[-1] / 3), 2))
-        broad = [
-            min(6 * inputs + 4, 60, int(min(0.6 * own * costs[-1], 0.15 * budget) / (cheap * cost)))
-            for cost in costs[:-1]
-        ]
-        return [*(max(count, 3) for count in broad), own]
+        share = min(0.4 * own * costs[-1], 0.15 * budget) / max(cheap, 1)
+        broad = [max(min(5 * inputs + 4, 60, int(share / cost)), 3) for cost in costs[:-1]]
+        return [*broad, own]
 
     def propose(self, history: History, spent: float, budget: float) -> Proposal:
         """It depends only on the seed and the history. `spent` counts pending runs too."""
@@ -54,20 +54,29 @@ class Planner:
         # Enough is always kept back to confirm the answer on the target.
         affordable = [source for source in range(target) if costs[source] + costs[target] <= remaining] + [target]
         sizes = self._design_sizes(costs, budget)
+        wanted_sizes = list(sizes)
+        if target and not self.first_runs and self._cheap_runs_help(history, sizes[-1], rng):
+            wanted_sizes[-1] = min(sizes[-1], _FIRST_RUNS_WITH_HELP)
         for source in affordable:
             used, finished = history.X[history.of(source)], (history.done & history.of(source)).sum()
-            if len(used) < sizes[source] or (source == target and finished < 2):
+            if len(used) < wanted_sizes[source] or (source == target and finished < 2):
                 # The target's first points are among the cheap ones, which shows the link soonest.
                 design = np.vstack(
-                    [candidates.latin_design(self.space, size, self.seed) for size in sizes[source:][::-1]]
+                    [
+                        candidates.latin_design(self.space, size, self.seed)
+                        for size in (*sizes[source:], _FIRST_RUNS_WITH_HELP if target else 0)[::-1]
+                        if size
+                    ]
                 )
-                wanted = design if len(used) < sizes[source] else design[:0]
+                wanted = design if len(used) < wanted_sizes[source] else design[:0]
                 if (point := candidates.filling_point(self.space, wanted, used, history.X, rng)) is not None:
                     return Proposal(point, source)
         proposal = None
         if (history.done & history.of(target)).any():
             if self.acquisition in learning.METHODS:
                 proposal = self._learn(history, affordable, rng)
+            elif self.robust is not None:
+                proposal = self.robust.propose(self.space, self.optimiser.outlook(history, rng), affordable, rng)
             else:
                 runs_left = (remaining - costs[target]) / costs[target]
                 left = 0.0 if runs_left < 1 else 1.0 if math.isinf(budget) else runs_left * costs[target] / budget
@@ -75,6 +84,13 @@ class Planner:
         if proposal is None:
             raise NothingToRun("space exhausted")
         return proposal
+
+    def _cheap_runs_help(self, history: History, design_size: int, rng: np.random.Generator) -> bool:
+        """While they do, they stand in for most of the target's first design."""
+        own = history.of(history.target)
+        if not _FIRST_RUNS_WITH_HELP <= own.sum() < design_size or (history.done & own).sum() < 2:
+            return True
+        return len(self.optimiser.outlook(history, rng).objective.places) > 1
 
     @property
     def optimiser(self) -> Optimiser:
@@ -99,8 +115,7 @@ class Planner:
             if len(pool):
                 runs.append(at_source(pool, known.index(source)))
                 worth.append(
-                    np.exp(Worth(success_criteria(self.space.inputs, history, source, rng))(pool))
-                    / history.costs[source]
+                    np.exp(success_odds(self.space.inputs, history, source, rng)(pool)) / history.costs[source]
                 )
         if not runs:
             return None

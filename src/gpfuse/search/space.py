@@ -82,7 +82,7 @@ def _dimension(name: str, given: Any) -> Real | Category:
         if not isinstance(items, list) or not items:
             raise InputError("give (low, high), Real, Integer or a list of categories.")
         if len(items) == 2 and all(isinstance(item, numbers.Real) and not isinstance(item, bool) for item in items):
-            return Real(*map(float, items))
+            return Real(float(items[0]), float(items[1]))
         if len(set(map(str, items))) < len(items) or len(items) > MOST_CATEGORIES:
             raise InputError(f"its categories must be distinct, and at most {MOST_CATEGORIES}.")
         return Category(tuple(item.item() if isinstance(item, np.generic) else item for item in items))

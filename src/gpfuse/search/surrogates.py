@@ -1,6 +1,7 @@
 """Quick models of a search's runs. They are fitted afresh for each proposal, so a resumed search repeats itself."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,10 @@ from gpfuse.selection.automatic import sampled_choice
 from gpfuse.selection.recipe import Recipe
 
 _EFFORT, _MEMBERS = Effort(population=32, moves=1), 4
-O = dict(spread=1.0, ls=0.3, sample=1, warp=1, trust=2.0, gauss=0.0)
+# What separates two sources is usually far smoother than either.
+_SMOOTHER_DIFFERENCE = 5.0
+# In log evidence: a cheap source is trusted until the target's runs speak against it.
+_BENEFIT_OF_THE_DOUBT = 2.0
 
 
 class Beliefs(NamedTuple):
@@ -42,10 +46,10 @@ class Surrogate(NamedTuple):
         return len(self.places) - 1
 
 
-def _kernels(beliefs: Beliefs) -> list[Kernel]:
-    share = O["ls"] * len(beliefs.inputs) ** 0.5
+def _kernels(beliefs: Beliefs, longer: float = 1.0) -> list[Kernel]:
+    share = longer * 0.3 * len(beliefs.inputs) ** 0.5
     # Tighter than for regression: an input written off early is never explored again.
-    scales = Prior([share * (2.5 if each.categories else each.span) for each in beliefs.inputs], O["spread"])
+    scales = Prior([share * (2.5 if each.categories else each.span) for each in beliefs.inputs], 1.0)
     if beliefs.has_scatter:
         return [Matern52(scales) + Gaussian(Fixed(1e-9))]
     return [Matern52(scales), Gaussian(scales)]
@@ -61,7 +65,7 @@ def _centred(X: Array, y: Array) -> Data:
     return Data(at_source(X, 0), y - y.mean())
 
 
-def _alone(beliefs: Beliefs, data: Data, family: int | None = None) -> Fit:
+def _alone(beliefs: Beliefs, data: Data) -> Fit:
     domain, kernels = Domain(beliefs.inputs, 1.0).for_output(data.y), _kernels(beliefs)
     found = fit(Model(kernels[0], _noise(beliefs), domain), data)
     for kernel in kernels[1:]:
@@ -71,7 +75,8 @@ def _alone(beliefs: Beliefs, data: Data, family: int | None = None) -> Fit:
 
 
 def _jointly(beliefs: Beliefs, levels: list[Fit]) -> Fit:
-    recipes = tuple(Recipe(level.model.kernel, _noise(beliefs)) for level in levels)
+    difference = Recipe(_kernels(beliefs, _SMOOTHER_DIFFERENCE)[-1], _noise(beliefs))
+    recipes = Recipe(levels[0].model.kernel, _noise(beliefs)), *[difference] * (len(levels) - 1)
     model = joint_model(recipes, [level.model.domain for level in levels])
     parts = [level.posterior.data for level in levels]
     data = Data(
@@ -83,7 +88,7 @@ def _jointly(beliefs: Beliefs, levels: list[Fit]) -> Fit:
     noises = np.concatenate([theta[noise] for theta, noise in own])
     start, links = model.space.start.copy(), model.positions("rho")
     start[np.delete(np.arange(len(start)), links)] = np.r_[kernels, noises]
-    start[links] = [_slope(lower, upper) for lower, upper in zip(levels, levels[1:], strict=False)]
+    start[links] = [_slope(lower, upper) for lower, upper in pairwise(levels)]
     return fit(model, data, start=np.clip(start, model.space.lower, model.space.upper))
 
 
@@ -106,12 +111,14 @@ def fit_surrogate(beliefs: Beliefs, X: Array, y: Array, target: int, rng: np.ran
         if rows.sum() < 2 or not np.ptp(y[rows]) or not np.ptp(y[is_own]):
             continue
         levels = {source: _alone(beliefs, _centred(X[rows], y[rows])), **useful}
+        if levels[source].posterior.noise(X[:1])[0] > 0.5 * y[rows].var():  # it is mostly noise
+            continue
         joint = _jointly(beliefs, [*levels.values(), alone])
         given_the_cheap = joint.evidence - sum(level.evidence for level in levels.values())
-        if given_the_cheap > evidence + O["gauss"]:
+        if given_the_cheap > evidence - _BENEFIT_OF_THE_DOUBT:
             best, useful, evidence = joint, levels, given_the_cheap
     posterior: Posterior = best.posterior
-    if O["sample"] and is_own.sum() <= 6 + 2 * len(beliefs.inputs) and best.optimum.curvature is not None:
+    if is_own.sum() <= 6 + 2 * len(beliefs.inputs) and best.optimum.curvature is not None:
         posterior = sampled_choice(best.model, posterior.data, _EFFORT, rng, best.optimum, _MEMBERS).posterior
     return Surrogate(
         posterior, {source: at for at, source in enumerate([*useful, target])}, float(y[is_own].mean()), evidence

@@ -1,5 +1,6 @@
 """An acquisition on a posterior, averaged over its sampled hyperparameters and weighed by the odds of success."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from gpfuse.search.acquisitions import Acquisition
 
 # An exact model's variance at its own data is rounding error.
 _LEAST_VARIANCE = 1e-15
+# However cheap, a run that resolves less than this share of the doubt has no more to tell.
+_LEAST_RESOLVED = 0.05
 
 
 class Criterion(NamedTuple):
@@ -21,12 +24,11 @@ class Criterion(NamedTuple):
     best: float
     source: int
     """Of the posterior, at which the points are judged."""
-    noise: float = 0.0
 
 
 def _combine(criterion: Criterion, moments: Array, weights: Array) -> tuple[Array, Array, Array]:
     """The log of the members' mean worth, and its derivatives in each member's mean and variance."""
-    std = np.sqrt(moments[:, 1] + criterion.noise + _LEAST_VARIANCE * criterion.posterior.domain.output_variance)
+    std = np.sqrt(moments[:, 1] + _LEAST_VARIANCE * criterion.posterior.domain.output_variance)
     scores, by_mean, by_std = (
         part.reshape(std.shape) for part in criterion.acquisition(moments[:, 0].ravel(), std.ravel(), criterion.best)
     )
@@ -43,9 +45,17 @@ class Worth:
     """The product of its criteria, as a logarithm."""
 
     criteria: list[Criterion]
+    veto: Callable[[Array], np.ndarray] | None = None
+
+    def times(self, other: "Worth") -> "Worth":
+        return Worth(self.criteria + other.criteria, other.veto)
+
+    def _vetoed(self, X: Array) -> Array:
+        """Finite, so that the points still have an order if all are vetoed."""
+        return np.zeros(len(X)) if self.veto is None else -1e9 * self.veto(X)
 
     def __call__(self, X: Array) -> Array:
-        total = np.zeros(len(X))
+        total = self._vetoed(X)
         for criterion in self.criteria:
             weights, members = zip(*weighted_members(criterion.posterior), strict=True)
             rows = at_source(X, criterion.source)
@@ -53,7 +63,7 @@ class Worth:
         return total
 
     def with_slopes(self, X: Array) -> tuple[Array, Array]:
-        total, slopes = np.zeros(len(X)), np.zeros(X.shape)
+        total, slopes = self._vetoed(X), np.zeros(X.shape)
         for criterion in self.criteria:
             weights, members = zip(*weighted_members(criterion.posterior), strict=True)
             rows = at_source(X, criterion.source)
@@ -68,10 +78,12 @@ class Worth:
         first = self.criteria[0]
         weights, members = zip(*weighted_members(first.posterior), strict=True)
         wanted, bought = at_source(X, first.source), at_source(X, source)
-        moments = []
-        for member in members:
+        moments, doubt = [], np.zeros(len(X))
+        for weight, member in zip(weights, members, strict=True):
             shared = np.diag(member.covariance(wanted, bought))
             own = member.predict(bought, noisy=True)[1] + 1e3 * _LEAST_VARIANCE * member.domain.output_variance
             mean, variance = member.moments(wanted)
             moments.append((np.maximum(mean, first.best), np.minimum(shared**2 / own, variance)))
-        return _combine(first, np.array(moments), np.array(weights))[0] + Worth(self.criteria[1:])(X)
+            doubt += weight * (variance + 1e-9 * member.domain.output_variance)
+        scores = _combine(first, np.array(moments), np.array(weights))[0] + Worth(self.criteria[1:])(X)
+        return np.where(np.array(weights) @ np.array(moments)[:, 1] > _LEAST_RESOLVED * doubt, scores, -np.inf)

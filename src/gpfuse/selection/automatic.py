@@ -81,17 +81,16 @@ def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
         posterior = ExactLikelihood(model, data).posterior(theta)
         likelihood = posterior.solution.log_likelihood
         return Choice(posterior, model, theta, likelihood, likelihood, trace=trace)
-    use_priors = recipe.hyperparameters != "likelihood"
-    found = fit(model, data, use_priors)
+    found = fit(model, data, recipe.prior_weight)
     if found.optimum.curvature is None:  # nothing could be tuned
         return point_choice(found)
+    kept = found
     if recipe.outliers:
-        found = without_outliers(found)
-        data = found.posterior.data
-    finalists, ranking = _search(recipe, found) if recipe.kernel is None and np.ptp(data.y) else ([found], ())
+        data = (kept := without_outliers(found)).posterior.data
+    finalists, ranking = _search(recipe, kept) if recipe.kernel is None and np.ptp(data.y) else ([kept], ())
     best = finalists[0]
-    if not use_priors and (recipe.outliers or ranking):
-        best = fit(best.model, data, use_priors, best.optimum.theta)
+    if recipe.prior_weight < 1 and best is not found:
+        best = fit(best.model, data, recipe.prior_weight, best.optimum.theta)
     choice = replace(point_choice(best), ranking=ranking)
     is_needed = recipe.kernel is None and too_few_rows(model.domain, len(data)) and np.ptp(data.y)
     if recipe.hyperparameters == "sample" or (recipe.hyperparameters == "auto" and is_needed):

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import erf
 
-from gpfuse.arrays import Array
+from gpfuse.arrays import Array, Indices
 from gpfuse.errors import InputError
 from gpfuse.inference.exact import ExactPosterior
 from gpfuse.inference.model import Data
+from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels.domain import FIRST_INPUT
 
 HELD_OUT_SHARE = 0.2
@@ -34,6 +36,15 @@ METRICS = {
     "variance": Metric(lambda posterior, held: posterior.predict(held.X)[1].sum(), False, True),
     "leave_one_out": Metric(_leave_one_out, True, False),
 }
+
+
+def held_out_scores(posterior: Posterior, rows: Indices) -> tuple[float, float]:
+    """The CRPS and the error by leave-one-out. Unlike a log density, CRPS is not ruled by repeated rows."""
+    mean, variance = posterior.leave_one_out(rows)
+    misses, std = posterior.data.y[rows] - mean, np.sqrt(variance)
+    z = misses / std
+    crps = misses * erf(z / 2**0.5) + std * (2**0.5 * np.exp(-0.5 * z * z) - 1) / np.pi**0.5
+    return float(crps.mean()), float(np.sqrt(np.mean(misses**2)))
 
 
 def metric_named(name: str) -> Metric:

@@ -13,6 +13,8 @@ from gpfuse.kernels.domain import Domain
 from gpfuse.selection.coordinate_descent import CoordinateDescent
 
 HYPERPARAMETERS = ("auto", "point", "likelihood", "sample")
+# Just enough to keep a parameter that the data ignore from running away.
+_FAINT_PRIORS = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,13 @@ class Recipe:
     seed: int = 0
     solver: str | Vecchia | Inducing = "auto"
     """Either "auto", "exact" or an approximation."""
+
+    @property
+    def prior_weight(self) -> float:
+        """Evidence and sampling need the priors in full. A named kernel's users expect about maximum likelihood."""
+        if self.hyperparameters == "likelihood":
+            return 0.0
+        return 1.0 if self.kernel is None or self.hyperparameters in ("point", "sample") else _FAINT_PRIORS
 
     def first_model(self, domain: Domain) -> Model:
         return Model(self.kernel or Matern52(), self.noise or White(), domain, self.mean or "constant")

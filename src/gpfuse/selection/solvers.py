@@ -12,28 +12,25 @@ from gpfuse import progress
 from gpfuse.arrays import Array, Indices
 from gpfuse.errors import InputError
 from gpfuse.inference.exact import ExactLikelihood
-from gpfuse.inference.fitting import Fit, fit, subset_order, tolerance_for
-from gpfuse.inference.inducing import Inducing, InducingLikelihood, InducingPosterior
+from gpfuse.inference.fitting import Fit, fit, subset_order
+from gpfuse.inference.inducing import Inducing, InducingPosterior
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.newton import Optimum, minimise
-from gpfuse.inference.objective import Objective
 from gpfuse.inference.posterior import Posterior
-from gpfuse.inference.vecchia import Vecchia, VecchiaLikelihood
-from gpfuse.kernels import Exponential, Matern32, Matern52
+from gpfuse.inference.vecchia import Vecchia
 from gpfuse.kernels.domain import ROW, Domain
-from gpfuse.kernels.standard import Stationary
 from gpfuse.numerics.memory import fits_in_memory
 from gpfuse.selection.automatic import choose_exactly
+from gpfuse.selection.large_tuning import tune_on_all_rows
+from gpfuse.selection.metrics import held_out_scores
 from gpfuse.selection.outliers import without_outliers
 from gpfuse.selection.recipe import Choice, Recipe
 
 _MOST_ROWS_TUNED_EXACTLY = 4000
 _MOST_ROWS_SOLVED_EXACTLY = 10_000
 _SUBSET_ROWS = 1200
-_SCORED_ROWS = 1000
+_SCORED_ROWS = 2000
 _NEIGHBOUR_COUNTS = (50, 150, 400)
-# In log density for each row: about 1% in error.
-_WORTH_THE_COST = 0.01
+_WORTH_THE_COST = 0.99
 _SUSPECTS, _NEIGHBOURS_OF_A_SUSPECT = 20, 12
 
 
@@ -55,7 +52,7 @@ def choose(recipe: Recipe, domain: Domain, data: Data) -> Choice:
         return choose(replace(recipe, outliers=False), domain.for_output(data.y), data)
     small = choose_exactly(replace(recipe, hyperparameters="point", outliers=False), model, first.posterior.data)
     solver = Vecchia() if isinstance(recipe.solver, str) else recipe.solver
-    model, theta, log_likelihood = _tuned(recipe, solver, small, data)
+    model, theta, log_likelihood, _ = tune_on_all_rows(recipe, solver, small, data, order[:_SCORED_ROWS])
     if isinstance(recipe.solver, str):
         posterior, reason = _cheapest_good_posterior(model, theta, data, order[:_SCORED_ROWS])
     else:
@@ -81,56 +78,19 @@ def _outliers(first: Fit, data: Data) -> Array:
     return dropped if len(dropped) < _SUSPECTS else dropped[:0]  # so many are a heavy tail
 
 
-def _tuned(recipe: Recipe, solver: Vecchia | Inducing, small: Choice, data: Data) -> tuple[Model, Array, float]:
-    model, theta, use_priors = small.model, small.theta, recipe.hyperparameters != "likelihood"
-
-    def tune(likelihood: VecchiaLikelihood | InducingLikelihood, start: Array) -> Optimum:
-        return minimise(Objective(likelihood, use_priors), start, tolerance_for(likelihood.rows_used) / 10, 30)
-
-    # Twice, because the neighbours or inducing points depend on the length scales.
-    for is_first in (True, False):
-        progress.report(f"preparing {solver}")
-        likelihood = solver.likelihood(model, data, theta)
-        best = tune(likelihood, theta) if data.y.any() else Optimum(theta, 0.0, None)
-        main = model.kernel.leaves()[0]
-        if (
-            is_first
-            and recipe.kernel is None
-            and isinstance(likelihood, VecchiaLikelihood)
-            and isinstance(main, Stationary)
-        ):
-            # Dense rows show a roughness that a subset cannot.
-            tuned = model.kernel_at(best.theta).leaves()[0]
-            assert isinstance(tuned, Stationary)
-            for family in (Matern52, Matern32, Exponential) if best.curvature is not None else ():
-                rival = replace(small.model, kernel=family(tuned.length_scale, warp=tuned.warp, bend=tuned.bend))
-                found = tune(likelihood.for_model(rival), rival.space.start)
-                if found.loss < best.loss + 2:
-                    model, best = rival, found
-        theta = best.theta
-    return model, theta, -likelihood.loss(theta) * len(data) / likelihood.rows_used
-
-
-def _score(posterior: Posterior, rows: Indices) -> tuple[float, float]:
-    """The mean log density and the error, by leave-one-out."""
-    mean, variance = posterior.leave_one_out(rows)
-    squares = (posterior.data.y[rows] - mean) ** 2
-    return float(-0.5 * np.mean(squares / variance + np.log(variance))), float(np.sqrt(squares.mean()))
-
-
 def _cheapest_good_posterior(model: Model, theta: Array, data: Data, rows: Indices) -> tuple[Posterior, str]:
     if len(data) <= _MOST_ROWS_SOLVED_EXACTLY and fits_in_memory(4 * len(data) ** 2):
         progress.report(f"solving for {len(data):,} rows")
         return ExactLikelihood(model, data).posterior(theta), "exact, since it fits in memory; tuned under Vecchia"
     local = Vecchia().posterior(model, theta, data)
     best: Posterior = local
-    name, best_score, errors = "", -np.inf, {}
+    name, best_score, errors = "", np.inf, {}
 
     def consider(solver: Vecchia | Inducing, posterior: Posterior, margin: float) -> bool:
         nonlocal best, name, best_score
         progress.report(f"scoring {solver}")
-        score, errors[str(solver)] = _score(posterior, rows)
-        if is_better := score > best_score + margin:
+        score, errors[str(solver)] = held_out_scores(posterior, rows)
+        if is_better := score < margin * best_score:
             best, name, best_score = posterior, str(solver), score
         return is_better
 
@@ -141,6 +101,6 @@ def _cheapest_good_posterior(model: Model, theta: Array, data: Data, rows: Indic
     inducing = Inducing()
     empty = InducingPosterior.empty(model, theta, data, inducing.choose_points(model, theta, data), inducing.method)
     if empty.project(data.X[:: len(data) // len(rows)])[1].mean() < errors[name] ** 2:
-        consider(inducing, empty.absorb(data), 0.0)
+        consider(inducing, empty.absorb(data), 1.0)
     scores = "; ".join(f"{solver}: {error:.3g}" for solver, error in errors.items())
     return best, f"{name}, since {len(data):,} rows are too many to solve exactly (held-out error of {scores})"

@@ -1,7 +1,9 @@
 """From a file to the reader for its format."""
 
+import codecs
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import charset_normalizer
@@ -9,24 +11,77 @@ import charset_normalizer
 from gpfuse.errors import InputError
 from gpfuse.tables.delimited import read_delimited
 from gpfuse.tables.header import SAMPLE_ROWS
+from gpfuse.tables.parquet import MAGIC, parquet_blocks
 from gpfuse.tables.solvers import TECPLOT_VARIABLES, read_tecplot
 from gpfuse.tables.table import Table
 from gpfuse.tables.workbook import read_workbook
 
 MAX_BYTES = 2 * 10**9
+BLOCK_BYTES, BLOCK_ROWS = 2**23, 50_000
 # Numbers give a detector next to nothing to go on, so it gets few encodings to choose from.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 HEAD = re.compile(rf"(?:.*\n?){{{SAMPLE_ROWS}}}")
 
 
-def read_table(path: Path) -> Table:
-    """Read a CSV file, an xlsx workbook or a solver's text table. The content decides which it is."""
+def _start_and_size(path: Path) -> tuple[bytes, int]:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_BYTES / 1e9:g} GB; split it or thin it out.")
-        data = path.read_bytes()
+        with path.open("rb") as stream:
+            return stream.read(len(MAGIC)) if path.is_file() else b"", path.stat().st_size
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); give the path of a table file.") from None
+
+
+def read_table(path: Path) -> Table:
+    """Read CSV, xlsx, Parquet or a solver's text table. The content decides which it is."""
+    start, size = _start_and_size(path)
+    if start == MAGIC:
+        return next(parquet_blocks(path, None))
+    if size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES / 1e9:g} GB; split it or thin it out.")
+    return _parse(path, path.read_bytes())
+
+
+def read_blocks(path: Path) -> Iterator[Table]:
+    """The same rows as `read_table`, a block at a time where the format allows, so that any size fits."""
+    start, size = _start_and_size(path)
+    if start == MAGIC:
+        yield from parquet_blocks(path, BLOCK_ROWS)
+    elif size <= BLOCK_BYTES or start.startswith((b"PK", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        yield read_table(path)
+    else:
+        yield from _text_blocks(path)
+
+
+def _further_down(message: str, lines: int) -> str:
+    return re.sub(r"(?<=, line )\d+", lambda number: str(int(number[0]) + lines), message, count=1)
+
+
+def _text_blocks(path: Path) -> Iterator[Table]:
+    """Each block is read as a file of its own, under the lines that come before the first row."""
+    top, skipped = b"", 0
+    with path.open("rb") as stream:
+        while lines := stream.readlines(BLOCK_BYTES):
+            quotes = sum(line.count(b'"') for line in lines)
+            while quotes % 2 and (line := stream.readline()):  # a quoted cell runs on
+                lines.append(line)
+                quotes += line.count(b'"')
+            if top and not any(line.strip(b",;\t\r\n ") for line in lines):
+                skipped += len(lines)
+                continue
+            try:
+                table = _parse(path, top + b"".join(lines))
+            except InputError as error:
+                raise InputError(
+                    re.sub(r"(?<=, line )\d+", lambda n: str(int(n[0]) + skipped), str(error), count=1)
+                ) from None
+            table.lines = table.lines + skipped
+            yield table
+            if not top:
+                top, lines = b"".join(lines[: table.lines[0] - 1]), lines[table.lines[0] - 1 :]
+            skipped += len(lines)
+
+
+def _parse(path: Path, data: bytes) -> Table:
     if data.startswith(b"PK\x03\x04"):
         return read_workbook(path, data)
     # The library's own ranking favours prose: it rejects "°C" and turns a valid UTF-8 "Δp" into cp1252.

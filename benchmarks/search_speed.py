@@ -1,0 +1,34 @@
+"""Seconds for a suggestion, beside egobox."""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks import functions, search_peers
+from benchmarks.harness import latin, show, timed
+from benchmarks.search import least_found
+
+
+def run(data):
+    least_found(functions.branin, search_peers.first_design(2, 0), 30, 0)
+    rows = []
+    for function, inputs, first, runs in (
+        (functions.hartmann, 6, 10, 70),
+        (functions.hartmann, 6, 494, 500),
+        (functions.levy, 20, 70, 100),
+    ):
+        X = latin(first, inputs, np.random.default_rng(0))
+        ours, theirs = (
+            timed(partial(search, function, X, runs, 0))[0] / (runs - first)
+            for search in (least_found, search_peers.egobox)
+        )
+        rows.append(
+            {
+                "Inputs": inputs,
+                "Runs": f"{first} to {runs}",
+                "gpfuse, s": ours,
+                "egobox, s": theirs,
+                "Speed-up": theirs / ours,
+            }
+        )
+    show("One suggestion", rows)
