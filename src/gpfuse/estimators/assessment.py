@@ -70,15 +70,15 @@ def _accuracy(posterior: Posterior, source: int, offset: float) -> Accuracy:
 
 
 def _importance(posterior: Posterior, domain: Domain, target: int) -> dict[str, float]:
-    """The share of the mean's variance that goes when an input is known: Jansen's total effect, on the data."""
+    """Jansen's total effects of the mean, measured on the data and scaled to add up to 1."""
     X = posterior.data.X[np.resize(subset_order(domain, posterior.data)[:_PROBES], _PROBES)]
     X[:, SOURCE] = target
     mean, others, shares = posterior.predict_mean(X), X[np.random.default_rng(0).permutation(_PROBES)], {}
     for each in domain.inputs:
         changed = X.copy()
         changed[:, each.columns] = others[:, each.columns]
-        shares[each.name] = float(np.mean((posterior.predict_mean(changed) - mean) ** 2) / (2 * mean.var() or 1.0))
-    total = max(sum(shares.values()), 1.0)
+        shares[each.name] = float(np.mean((posterior.predict_mean(changed) - mean) ** 2))
+    total = sum(shares.values()) or 1.0
     return {name: share / total for name, share in sorted(shares.items(), key=lambda item: -item[1])}
 
 

@@ -60,14 +60,10 @@ class Planner:
         for source in affordable:
             used, finished = history.X[history.of(source)], (history.done & history.of(source)).sum()
             if len(used) < wanted_sizes[source] or (source == target and finished < 2):
-                # The target's first points are among the cheap ones, which shows the link soonest.
-                design = np.vstack(
-                    [
-                        candidates.latin_design(self.space, size, self.seed)
-                        for size in (*sizes[source:], _FIRST_RUNS_WITH_HELP if target else 0)[::-1]
-                        if size
-                    ]
-                )
+                # Every source starts with the same few points, which shows the links soonest.
+                shared = min(_FIRST_RUNS_WITH_HELP, sizes[source]) if target else 0
+                parts = (size for size in (shared, sizes[source] - shared) if size)
+                design = np.vstack([candidates.latin_design(self.space, size, self.seed) for size in parts])
                 wanted = design if len(used) < wanted_sizes[source] else design[:0]
                 if (point := candidates.filling_point(self.space, wanted, used, history.X, rng)) is not None:
                     return Proposal(point, source)

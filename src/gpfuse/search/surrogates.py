@@ -21,7 +21,7 @@ from gpfuse.selection.recipe import Recipe
 _EFFORT, _MEMBERS = Effort(population=32, moves=1), 4
 # What separates two sources is usually far smoother than either.
 _SMOOTHER_DIFFERENCE = 5.0
-# In log evidence: a cheap source is trusted until the target's runs speak against it.
+# In log evidence: a cheap source is trusted until the target's runs speak against it, the more so while they are few.
 _BENEFIT_OF_THE_DOUBT = 2.0
 
 
@@ -115,7 +115,7 @@ def fit_surrogate(beliefs: Beliefs, X: Array, y: Array, target: int, rng: np.ran
             continue
         joint = _jointly(beliefs, [*levels.values(), alone])
         given_the_cheap = joint.evidence - sum(level.evidence for level in levels.values())
-        if given_the_cheap > evidence - _BENEFIT_OF_THE_DOUBT:
+        if given_the_cheap > evidence - _BENEFIT_OF_THE_DOUBT * (1 + 6 / is_own.sum()):
             best, useful, evidence = joint, levels, given_the_cheap
     posterior: Posterior = best.posterior
     if is_own.sum() <= 6 + 2 * len(beliefs.inputs) and best.optimum.curvature is not None:

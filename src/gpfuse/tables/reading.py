@@ -71,9 +71,7 @@ def _text_blocks(path: Path) -> Iterator[Table]:
             try:
                 table = _parse(path, top + b"".join(lines))
             except InputError as error:
-                raise InputError(
-                    re.sub(r"(?<=, line )\d+", lambda n: str(int(n[0]) + skipped), str(error), count=1)
-                ) from None
+                raise InputError(_further_down(str(error), skipped)) from None
             table.lines = table.lines + skipped
             yield table
             if not top:
