@@ -1,26 +1,33 @@
 """The command that writes a page to send on."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-from gpfuse.cli import options
 from gpfuse.cli.console import require_output, say, showing_progress
 from gpfuse.cli.options import text
 
 
 def report(
-    model_file: options.ModelFile,
-    out: Annotated[Path | None, Option("--out", "-o", help="Default: the model's name, ending in .html.")] = None,
+    file: Annotated[Path, Argument(help="A model saved by fit, or a study's TOML file.")],
+    out: Annotated[Path | None, Option("--out", "-o", help="Default: the file's name, ending in .html.")] = None,
     title: Annotated[str | None, text("The page's heading.")] = None,
 ) -> None:
-    """Write one HTML page that says how good a model is and where not to trust it."""
+    """Write one HTML page: how good a model is and where not to trust it, or what a study found."""
     from gpfuse import load, write_report
 
-    model = load(model_file)
-    out = out or model_file.with_suffix(".html")
-    require_output(out, [model_file])
+    out, runs = out or file.with_suffix(".html"), file.with_suffix(".db")
+    subject: Any
+    if file.suffix.lower() == ".toml":
+        from gpfuse.cli import study_files
+
+        require_output(out, [file, runs])
+        settings, subject = study_files.load(file, with_runs=runs.exists())
+        budget = settings.budget
+    else:
+        subject, budget = load(file), None
+        require_output(out, [file])
     with showing_progress("Reporting"):
-        write_report(model, out, title=title)
+        write_report(subject, out, title=title, budget=budget)
     say(f"Wrote {out}.")

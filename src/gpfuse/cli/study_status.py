@@ -3,19 +3,17 @@
 import sys
 import time
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from gpfuse.cli.console import say
+from gpfuse.study.standing import describe, facts, spent_text
 from gpfuse.study.study import Study
-from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
+from gpfuse.study.trial import Trial
 
-_SHOWN_FAILURES = 5
 _PREDICTING_SHARE = 0.05  # of the time, roughly: idle workers wait while a prediction is made
 
 
@@ -24,41 +22,8 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def show_values(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {x:.6g}" if isinstance(x, float) else f"{name} = {x}" for name, x in values.items())
-
-
-def _describe(study: Study, trial: Trial) -> str:
-    name = f"trial {trial.number}" + ("" if trial.source is None else f" on {trial.source}")
-    if trial.state == FAILED:
-        return printable(f"{name} failed: {trial.reason}" + (f"; see {trial.log}" if trial.log else ""))
-    margins = study.goal.judge(trial.params, trial.outputs)[1:]
-    broken = [limit.text for limit, margin in zip(study.goal.limits, margins, strict=True) if margin < 0]
-    return f"{name}: {study.goal.objective.text} = {trial.value:.6g}" + (f", breaks {broken[0]}" if broken else "")
-
-
-def _spent(study: Study, budget: float | None) -> str:
-    return f"{study.spent:.6g}" + (f" of {budget:g}" if budget else "")
-
-
 def summary(study: Study, budget: float | None) -> str:
-    trials, objective = study.trials, study.goal.objective.text
-    rows = [("Spent", _spent(study, budget) + (f" ({reason})" if (reason := study.stop_reason) else ""))]
-    for source in study.costs:
-        states = Counter(trial.state for trial in trials if trial.source == source)
-        counts = ", ".join(f"{states[state]} {state}" for state in (DONE, FAILED, PENDING))
-        rows.append(("Runs", counts + ("" if source is None else f" on {source}")))
-    if study.goal.aim != "learn":
-        if best := study.best:
-            rows.append(("Best", f"{objective} = {best.value:.6g}, confirmed by trial {best.number}"))
-            rows += [("", show_values(best.params)), ("", show_values(best.outputs))]
-        else:
-            rows.append(("Best", "no feasible run on the target yet"))
-        if predicted := study.predicted_best:
-            rows.append(("Predicted", f"{objective} = {predicted.value:.6g} ± {predicted.std:.2g}"))
-            rows.append(("", show_values(predicted.params)))
-    rows += [("Failure", _describe(study, trial)) for trial in trials if trial.state == FAILED][-_SHOWN_FAILURES:]
-    return "\n".join(printable(f"{label:<10} {text}") for label, text in rows)
+    return "\n".join(printable(f"{label:<10} {text}") for label, text in facts(study, budget))
 
 
 class _Standing:
@@ -69,7 +34,7 @@ class _Standing:
         self._best: int | None = None
 
     def __call__(self) -> str:
-        study, line = self._study, f"spent {_spent(self._study, self._budget)}"
+        study, line = self._study, f"spent {spent_text(self._study, self._budget)}"
         if study.goal.aim == "learn":
             return line
         best, start = study.best, time.monotonic()
@@ -90,7 +55,7 @@ def live_progress(study: Study, budget: float) -> Iterator[Callable[[Trial], Non
     def show(trial: Trial) -> None:
         if live:
             live.update(Text(standing()))
-        say(_describe(study, trial) + ("" if live else f" | {standing()}"))
+        say(printable(describe(study, trial)) + ("" if live else f" | {standing()}"))
 
     with live or nullcontext(), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(printable(f"warning: {message}"))

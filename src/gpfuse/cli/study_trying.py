@@ -5,8 +5,9 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from gpfuse.cli.study_status import printable, show_values
+from gpfuse.cli.study_status import printable
 from gpfuse.study.runner import Runner
+from gpfuse.study.standing import show_values
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, Trial
 

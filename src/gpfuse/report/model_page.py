@@ -18,9 +18,11 @@ from gpfuse.kernels.domain import ROW, Input
 from gpfuse.report import plots, verdict
 from gpfuse.report.diagnostics import MOST_BARS, importance
 from gpfuse.report.page import Chapter, Section, Table, picture, write_page
+from gpfuse.report.study_page import write_study_report
 from gpfuse.report.style import MOST_POINTS
 from gpfuse.report.verdict import counted, listed, number, plus_minus, range_text, value_text
 from gpfuse.report.view import View, place, positions
+from gpfuse.study.study import Study
 
 MOST_OUTPUTS = 20
 _MOST_SLICES, _WORST_RUNS, _INPUTS_OF_WORST_RUNS = 8, 5, 2
@@ -152,20 +154,24 @@ def _chapter(view: View, assessment: Assessment, name_row: Callable[[int], str])
 
 
 def write_report(
-    model: Surrogate,
+    model: Surrogate | Study,
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
     name_row: Callable[[int], str] = "row {}".format,
+    budget: float | None = None,
 ) -> None:
-    """Write one self-contained HTML page on a fitted model, with the verdict first.
+    """Write one self-contained HTML page on a fitted model or a study, with the verdict first.
 
-    `name_row` says what to call a run, given its position in the fitted table.
+    `name_row` says what to call a run, given its position in the fitted table. `budget` is shown for a study.
     """
+    require_writable(path)
+    if isinstance(model, Study):
+        write_study_report(model, path, title, budget)
+        return
     first = View(model)
     if (count := len(model.fitted_.outputs)) > MOST_OUTPUTS:
         raise InputError(f"A report holds at most {MOST_OUTPUTS} outputs, and the model has {count:,}.")
-    require_writable(path)
     chapters = [_chapter(View(model, at), assessment, name_row) for at, assessment in enumerate(assess(model))]
     names = [each.name for each in first.inputs]
     inputs = listed(names) if len(names) <= 4 else counted(len(names), "input")

@@ -12,10 +12,21 @@ from gpfuse.estimators.assessment import Z95
 from gpfuse.estimators.base import Surrogate
 from gpfuse.estimators.options import one_of
 from gpfuse.kernels.domain import Input
-from gpfuse.report.style import ACCENT, FAINT, INK, add_legend, cheap_style, labelled, marker_size, plain, thinned
+from gpfuse.report.style import (
+    ACCENT,
+    FAINT,
+    INK,
+    add_legend,
+    cheap_style,
+    labelled,
+    marker_size,
+    name_categories,
+    plain,
+    thinned,
+)
 from gpfuse.report.view import View, place, positions
 
-_CURVE_POINTS, _FIT_POINTS, _GRID_POINTS, _RUG_MARKS, _NAMED_CATEGORIES = 80, 400, 40, 60, 20
+_CURVE_POINTS, _FIT_POINTS, _GRID_POINTS, _RUG_MARKS = 80, 400, 40, 60
 
 Fixed = Mapping[Any, Any] | None
 
@@ -29,10 +40,7 @@ def _curve(view: View, each: Input, at: Fixed, ax: Axes | None, points: int) -> 
     ax = labelled(ax, plain(each.name), plain(view.name))
     if each.categories:
         bars = ax.errorbar(grid, mean, Z95 * std, fmt="D", color=ACCENT, capsize=4)
-        named = thinned(grid, _NAMED_CATEGORIES)
-        labels = [plain(each.categories[index], 14) for index in named]
-        ax.set_xticks(named, labels, rotation=90 if sum(map(len, labels)) > 24 else 0)
-        ax.set_xlim(-0.5, len(grid) - 0.5)
+        name_categories(ax, each.categories)
         return ax, [(bars, "model, 95% interval")]
     band = ax.fill_between(grid, mean - Z95 * std, mean + Z95 * std, color=ACCENT, alpha=0.2, linewidth=0)
     entries: list[tuple[Any, str]] = [((band, *ax.plot(grid, mean, color=ACCENT)), "model, 95% band")]

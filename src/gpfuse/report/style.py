@@ -10,7 +10,7 @@ ACCENT, INK, FAINT, ALARM = "#1f62a8", "#1d2733", "#8793a1", "#c2410c"
 _CHEAP_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
 _CHEAP_MARKERS = "s^Dv"
 MOST_POINTS = 400
-_LONGEST_LABEL = 36
+_LONGEST_LABEL, _NAMED_CATEGORIES = 36, 20
 
 
 def plain(name: Any, longest: int = _LONGEST_LABEL) -> str:
@@ -59,6 +59,13 @@ def add_legend(ax: Axes, entries: list[tuple[Any, str]]) -> None:
 def thinned(values: np.ndarray, most: int = MOST_POINTS) -> np.ndarray:
     """At most `most` positions, evenly spread in the order of `values` and with both extremes."""
     return np.argsort(values, kind="stable")[np.linspace(0, len(values) - 1, min(len(values), most)).astype(int)]
+
+
+def name_categories(ax: Axes, categories: tuple[str, ...]) -> None:
+    named = thinned(np.arange(len(categories)), _NAMED_CATEGORIES)
+    labels = [plain(categories[index], 14) for index in named]
+    ax.set_xticks(named, labels, rotation=90 if sum(map(len, labels)) > 24 else 0)
+    ax.set_xlim(-0.5, len(categories) - 0.5)
 
 
 def marker_size(points: int) -> float:

@@ -7,11 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from gpfuse.analysis.notation import parse_distribution, parse_weights
 from gpfuse.errors import InputError
 from gpfuse.search.space import Category, Integer, Real
 from gpfuse.study.command import Command
 from gpfuse.study.runner import Runner
-from gpfuse.study.settings import CommandSettings, InputSettings, Settings, read_settings
+from gpfuse.study.settings import CommandSettings, InputSettings, Settings, did_you_mean, read_settings
 from gpfuse.study.study import Study
 
 CandidateReader = Callable[[Path, list[str] | None], pd.DataFrame]
@@ -40,6 +41,16 @@ def _dimension(name: str, given: InputSettings) -> Real | Category:
         return (Integer if given.integer else Real)(given.low, given.high, given.log)
 
 
+def _distribution(name: str, typed: str | float, settings: Settings) -> Any:
+    with blaming(f"uncertain.{name}"):
+        if settings.candidates:
+            raise InputError("this does not go with a table of candidates; give [inputs] with bounds.")
+        if name not in settings.inputs:
+            raise InputError(f"there is no such input; {did_you_mean(name, settings.inputs)}")
+        text = typed if isinstance(typed, str) else f"{typed:.15g}"
+        return (parse_weights if settings.inputs[name].choices else parse_distribution)(text)
+
+
 def study_from(settings: Settings, path: Path, log: Path | None, read_candidates: CandidateReader) -> Study:
     with blaming(path):
         inputs: Any = {name: _dimension(name, given) for name, given in settings.inputs.items()}
@@ -47,7 +58,9 @@ def study_from(settings: Settings, path: Path, log: Path | None, read_candidates
             inputs = read_candidates(path.parent / settings.candidates, settings.columns)
         sources = {label: source.cost for label, source in settings.sources.items()}
         shared = {"minimize", "maximize", "learn", "constraints", "acquisition", "noise", "first_runs"}
-        return Study(inputs, sources, settings.target, log, settings.seed, **settings.model_dump(include=shared))
+        options = settings.model_dump(include=shared | {"statistic", "level", "limit"})
+        uncertain = {name: _distribution(name, typed, settings) for name, typed in settings.uncertain.items()}
+        return Study(inputs, sources, settings.target, log, settings.seed, uncertain=uncertain or None, **options)
 
 
 def runner_from(settings: Settings, path: Path, study: Study) -> Runner:

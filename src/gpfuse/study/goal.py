@@ -39,6 +39,11 @@ class Goal:
         values = {**outputs, **params}
         return [float(expression(values)) for expression in (self.objective, *self.limits)]
 
+    def broken(self, trial: Trial) -> list[str]:
+        """The constraints on outputs that a finished run misses."""
+        margins = self.judge(trial.params, trial.outputs)[1:]
+        return [limit.text for limit, margin in zip(self.limits, margins, strict=True) if margin < 0]
+
     def judged(self, trial: Trial) -> Trial:
         """With the state, reason and value that its outputs have under this goal, which may be newer than the run."""
         if trial.state == PENDING or (trial.reason and not trial.outputs):

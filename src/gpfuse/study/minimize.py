@@ -36,6 +36,8 @@ def minimize(
         bounds = np.column_stack([bounds.lb, bounds.ub])
     if not isinstance(bounds, list | tuple | np.ndarray):
         raise InputError("bounds must be a list with a (low, high) for each input; for named inputs, use a Study.")
+    if options.get("uncertain") is not None:
+        raise InputError("minimize gives the best single run; for uncertain inputs, use a Study.")
     study = Study({f"x{at}": each for at, each in enumerate(bounds)}, random_state=random_state, **options)
     names, kind = list(study.space.dimensions), object if any(each.categories for each in study.space.inputs) else float
 

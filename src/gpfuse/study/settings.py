@@ -87,6 +87,10 @@ class Settings(CommandSettings):
     noise: float | str = "auto"
     seed: Annotated[int, Field(ge=0)] = 0
     first_runs: Annotated[int, Field(ge=1)] | None = None
+    uncertain: dict[str, str | float] = {}
+    statistic: str = "mean"
+    level: float | None = None
+    limit: float | None = None
     inputs: dict[str, InputSettings] = {}
     candidates: str | None = None
     columns: list[str] | None = None

@@ -17,9 +17,10 @@ from gpfuse.estimators.options import is_auto, one_of, seed_from
 from gpfuse.kernels.domain import SOURCE
 from gpfuse.search import acquisitions, candidates, learning
 from gpfuse.search.history import History, Proposal
+from gpfuse.search.outlook import Outlook
 from gpfuse.search.planner import NothingToRun, Planner
 from gpfuse.search.space import Params, Space
-from gpfuse.study import views
+from gpfuse.study import standing, views
 from gpfuse.study.definition import reconcile
 from gpfuse.study.dispatch import Dispatcher
 from gpfuse.study.goal import Goal
@@ -28,6 +29,7 @@ from gpfuse.study.outcome import Outcome, outputs_from
 from gpfuse.study.simulators import Function, Simulator
 from gpfuse.study.sources import Sources
 from gpfuse.study.trial import DONE, FAILED, PENDING, QUEUED, Trial
+from gpfuse.study.uncertainty import Uncertainty
 
 
 class Prediction(NamedTuple):
@@ -49,6 +51,8 @@ class Study:
         minimisation. To learn: "integrated_variance" or "variance".
     noise : "auto", or the objective's known standard deviation.
     first_runs : the size of the target's first design.
+    uncertain : SciPy distributions of inputs that a run sets, but that vary by chance in service. The study then
+        optimises the `statistic` of the objective over them; that, `level` and `limit` are as for `expectation`.
     path : the file that keeps the runs; by default they are in memory.
     """
 
@@ -67,6 +71,10 @@ class Study:
         acquisition: str | Callable[..., Any] = "auto",
         noise: float | str = "auto",
         first_runs: int | None = None,
+        uncertain: Mapping[str, Any] | None = None,
+        statistic: str | Callable[..., Any] = "mean",
+        level: float | None = None,
+        limit: float | None = None,
     ) -> None:
         self.space = Space(inputs)
         self.goal = Goal(
@@ -83,7 +91,17 @@ class Study:
         if not (is_auto(noise) or (isinstance(noise, numbers.Real) and 0 <= noise < math.inf)):
             raise InputError(f'noise must be "auto" or a standard deviation, not {noise!r}.')
         std = None if is_auto(noise) else float(noise)
-        self._planner = Planner(self.space, acquisition, std, first_runs, seed_from(random_state))
+        self.acquisition, self.uncertainty = acquisition, None
+        if uncertain is not None:
+            self.uncertainty = Uncertainty(self.space, self.goal, uncertain, statistic, level, limit)
+            if acquisition != "log_ei":
+                raise InputError("Uncertain inputs go only with the acquisition log_ei; leave acquisition out.")
+        elif (statistic, level, limit) != ("mean", None, None):
+            raise InputError("statistic, level and limit need uncertain inputs; name those in uncertain.")
+        self.quantity = self.uncertainty.label if self.uncertainty else self.goal.objective.text
+        """What is optimised or learned, in words."""
+        robust = self.uncertainty.robust if self.uncertainty else None
+        self._planner = Planner(self.space, acquisition, std, first_runs, seed_from(random_state), robust)
         self._log = RunLog(path)
         reconcile(self._log, self.space, self.goal, self._sources)
 
@@ -230,23 +248,28 @@ class Study:
         workers: int | None = None,
         executor: Executor | None = None,
         callback: Callable[[Trial], object] | None = None,
-    ) -> Trial | None:
+    ) -> Trial | Prediction | None:
         """Call simulate(params, source) until it is time to stop; without sources, simulate(params) will do.
 
         `budget` is the total cost, earlier runs included. An exception makes a failed run. `workers` runs are kept
         going, in local processes or on the `executor`, and `callback` gets each one that ends. Runs that were
-        interrupted come first. It returns `best`, and `stop_reason` says why it stopped.
+        interrupted come first. It returns `best`, or with uncertain inputs `predicted_best`; `stop_reason` says
+        why it stopped.
         """
         if not (isinstance(budget, numbers.Real) and 0 < budget < math.inf):
             raise InputError(f"budget must be a number above zero, not {budget!r}.")
+        if self.uncertainty and stop_at is not None:
+            raise InputError("stop_at does not go with uncertain inputs, since no single run confirms a statistic.")
         if not isinstance(simulate, Simulator):
             simulate = Function(simulate, list(self._sources.given), self.goal.needs, self._log.path)
         Dispatcher(self, simulate, budget, stop_at, callback).run(workers, executor)
-        return self.best
+        return self.predicted_best if self.uncertainty else self.best
 
     @property
     def best(self) -> Any:
-        """The best feasible run on the target; None if there is none yet."""
+        """The best feasible run on the target; None if there is none yet, and always with uncertain inputs."""
+        if self.uncertainty:
+            return None
         trials = self.trials
         history = self._history(trials)
         rows = np.flatnonzero(history.feasible & history.of(history.target))
@@ -254,11 +277,27 @@ class Study:
 
     @property
     def predicted_best(self) -> Prediction | None:
-        """Of the points run on any source, the one that the model expects to be best on the target."""
-        history = self._history(self.trials)
+        """Of the points run on any source, the one that the model expects to be best on the target.
+
+        With uncertain inputs, it has the other inputs and the statistic's estimate.
+        """
+        return self.predicted_from(self.trials)
+
+    def outlook(self, trials: list[Trial] | None = None) -> Outlook | None:
+        """The search's own models of these trials, or of all; None until two have finished on the target."""
+        history = self._history(self.trials if trials is None else trials)
         if (history.done & history.of(history.target)).sum() < 2:
             return None
-        outlook = self._planner.optimiser.outlook(history, np.random.default_rng(self._planner.seed))
+        return self._planner.optimiser.outlook(history, np.random.default_rng(self._planner.seed))
+
+    def predicted_from(self, trials: list[Trial]) -> Prediction | None:
+        """`predicted_best`, given only these trials."""
+        if (outlook := self.outlook(trials)) is None:
+            return None
+        if self.uncertainty:
+            design, value, std = self.uncertainty.best(outlook)
+            params = {k: x for k, x in self.space.decode(design[None])[0].items() if k not in self.uncertainty.names}
+            return Prediction(params, value, std)
         if not len(point := outlook.leaders[0][:1]):
             return None
         mean, variance = outlook.predict(point)
@@ -274,6 +313,9 @@ class Study:
     def runs(self) -> Any:
         """A DataFrame: trial, source, state, cost, the inputs, the outputs, and the reason for a failure."""
         return views.table(self.trials, self.space)
+
+    def _repr_html_(self) -> str:
+        return standing.as_html(self)
 
     def model(self) -> Any:
         """The default model of the objective, fitted to the finished runs."""

@@ -1,0 +1,128 @@
+"""The report on a study."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+from gpfuse.report import study_verdict, verdict
+from gpfuse.report.diagnostics import parity
+from gpfuse.report.page import Chapter, Finding, Section, Table, picture, write_page
+from gpfuse.report.prospects import Prospects, design_inputs
+from gpfuse.report.study_runs import best_against_cost, runs_along
+from gpfuse.report.study_verdict import assignments, cell
+from gpfuse.report.verdict import counted, listed, number
+from gpfuse.report.view import View
+from gpfuse.search.space import Category, Real
+from gpfuse.study.study import Prediction, Study
+from gpfuse.study.trial import DONE, FAILED, PENDING
+
+_MOST_PANELS, _MOST_ACQUISITIONS, _MOST_FAILURES, _PANEL = 16, 4, 20, (2.6, 2.2)
+
+
+def _range(kind: Real | Category) -> str:
+    if isinstance(kind, Category):
+        return listed([str(choice) for choice in kind.choices])
+    return f"{number(kind.low, 6)} to {number(kind.high, 6)}"
+
+
+def _design(study: Study, predicted: Prediction | None) -> Section:
+    best = None if study.goal.aim == "learn" else study.best
+    designs = {label: each.params for label, each in (("Confirmed", best), ("Predicted", predicted)) if each}
+    rows = [
+        [name, *(cell(params.get(name, "uncertain")) for params in designs.values()), _range(kind)]
+        for name, kind in study.space.dimensions.items()
+    ]
+    tables = [Table(["Input", *designs, "Range"], rows)]
+    if best:
+        tables.append(Table((), [[name, cell(x)] for name, x in best.outputs.items()], "The confirmed run's outputs"))
+    return Section("The design" if designs else "The inputs", tables=tables)
+
+
+def _costs(study: Study) -> Table:
+    rows, trials = [], study.trials
+    for source, cost in study.costs.items():
+        own = [trial for trial in trials if trial.source == source]
+        counts = [f"{sum(trial.state == state for trial in own):,}" for state in (DONE, FAILED, PENDING)]
+        spent = sum(trial.cost for trial in own if trial.state != PENDING)
+        each = "not timed" if source in study.measured and not spent else number(cost)
+        rows.append(["all" if source is None else str(source), *counts, each, number(spent, 6)])
+    return Table(["Source", "Done", "Failed", "Pending", "Each", "Spent"], rows, "Cost by source")
+
+
+def _progress(study: Study) -> Section:
+    if study.uncertainty:
+        caption = f"The best {study.quantity} that the model predicted from the runs up to each cost."
+    else:
+        caption = "Every run, in the order of asking."
+        caption += " The line counts only feasible runs on the target." * bool(study.best and study.goal.aim != "learn")
+    drawn = [picture(partial(best_against_cost, study), "The results against the cost spent", caption, (5.2, 3.6))]
+    return Section("Progress", pictures=drawn, tables=[_costs(study)])
+
+
+def _places(study: Study) -> Section:
+    shown = study.space.inputs[:_MOST_PANELS]
+    which = "each input" if shown == study.space.inputs else f"the first {len(shown)} inputs"
+    text = f"Every run against {which}, whatever its other inputs were."
+    text += " Crosses along the bottom are failed runs." * any(trial.state == FAILED for trial in study.trials)
+    text += " The ring marks the best." * bool(study.best and study.goal.aim != "learn")
+    size = _PANEL if len(shown) > 1 else (5.2, 3.2)
+    pictures = [picture(partial(runs_along, study, each), f"The runs along {each.name}", size=size) for each in shown]
+    return Section("Where it looked", text, pictures, is_compact=len(shown) > 1)
+
+
+def _prospects(study: Study) -> Section:
+    prospects, inputs = Prospects(study), design_inputs(study)
+    shown = inputs[:_MOST_ACQUISITIONS]
+    size = _PANEL if len(shown) > 1 else (5.2, 3.2)
+    pictures = [picture(partial(prospects.draw, e), f"The {prospects.label} along {e.name}", size=size) for e in shown]
+    which = "each input" if shown == inputs else f"the first {len(shown)} inputs"
+    where = "through the best design (dashed)" if prospects.has_best else "through the most promising point"
+    where = "at the candidates" if study.space.table is not None else where
+    text = f"The {prospects.label} for one more run on the target, along {which}, {where}."
+    return Section("What another run could bring", text, pictures, is_compact=len(shown) > 1)
+
+
+def _failed_runs(study: Study) -> Iterator[Section]:
+    if failed := [trial for trial in study.trials if trial.state == FAILED]:
+        rows = [
+            [
+                f"Trial {trial.number}" + ("" if trial.source is None else f" on {trial.source}"),
+                f"{trial.reason} ({assignments(trial.params)})",
+            ]
+            for trial in failed[-_MOST_FAILURES:]
+        ]
+        text = f"The last {len(rows)} of {len(failed):,}." * (len(rows) < len(failed))
+        yield Section("Failed runs", text, tables=[Table((), rows)])
+
+
+def write_study_report(study: Study, path: str | os.PathLike[str], title: str | None, budget: float | None) -> None:
+    trials, learns = study.trials, study.goal.aim == "learn"
+    has_model = sum(trial.state == DONE and trial.source == study.target for trial in trials) >= 2
+    predicted = None if learns else study.predicted_best
+    findings, sections = [], [_design(study, predicted)]
+    if learns and has_model:
+        view = View(model := study.model())
+        findings.append(verdict.quality(view, view.accuracy()))
+        caption = "Each run against its prediction from the others; the line is a perfect match."
+        drawn = picture(partial(parity, model), "Leave-one-out parity", caption, (5.2, 3.6))
+        sections.insert(0, Section("How the model was checked", pictures=[drawn]))
+    elif learns:
+        findings.append(Finding("How good is the model?", "There are too few runs for one yet.", [], "bad"))
+    elif not study.uncertainty:
+        findings.append(study_verdict.best_design(study))
+    if predicted or study.uncertainty:
+        findings.append(study_verdict.predicted_design(study, predicted))
+    findings += [study_verdict.stopping(study, budget), study_verdict.failures(study)]
+    if has_model if study.uncertainty else any(trial.state == DONE for trial in trials):
+        sections.append(_progress(study))
+    else:
+        sections.append(Section("Progress", tables=[_costs(study)]))
+    if any(trial.state != PENDING for trial in trials):
+        sections.append(_places(study))
+    sections += [*([_prospects(study)] if has_model else []), *_failed_runs(study)]
+    limits = listed([limit.text for limit in study.goal.limits])
+    subtitle = f"{counted(len(trials), 'run')} over {counted(len(study.space.inputs), 'input')}"
+    subtitle += f", subject to {limits}." if limits else "."
+    write_page(
+        path, title or f"Study to {study.goal.aim} {study.quantity}", subtitle, [Chapter("", findings, sections)]
+    )

@@ -1,0 +1,103 @@
+"""Plots of a study's runs: against their cost, and against an input."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gpfuse.arrays import Array
+from gpfuse.errors import InputError
+from gpfuse.estimators.assessment import Z95
+from gpfuse.kernels.domain import Input
+from gpfuse.report.style import (
+    ACCENT,
+    ALARM,
+    FAINT,
+    INK,
+    add_legend,
+    cheap_style,
+    labelled,
+    marker_size,
+    name_categories,
+    plain,
+    thinned,
+)
+from gpfuse.study.study import Study
+from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
+
+_REFITS = 6
+
+
+def checked_study(study: Any) -> Study:
+    if not isinstance(study, Study):
+        raise InputError(f"This plot needs a Study, not a {type(study).__name__}.")
+    return study
+
+
+def input_axes(study: Study, each: Input, label: str, ax: Axes | None) -> Axes:
+    ax = labelled(ax, plain(each.name), label)
+    ax.locator_params(axis="x", nbins=4)
+    if each.categories:
+        name_categories(ax, each.categories)
+    elif getattr(study.space.dimensions[each.name], "log", False):
+        ax.set_xscale("log")
+    return ax
+
+
+def _draw_runs(study: Study, trials: list[Trial], x: Array, ax: Axes) -> list[tuple[Any, str]]:
+    """Each run's value, with failures as crosses along the bottom; it returns the entries for a legend."""
+    values = np.array([trial.value for trial in trials], dtype=float)
+    groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
+    sources = list(study.costs)
+    for row, trial in enumerate(trials):
+        style: dict[str, Any] = {"color": INK, "marker": "o", "markeredgewidth": 0}
+        label = "runs" if trial.source is None else plain(trial.source, 20)
+        if trial.state == FAILED:
+            label, values[row] = "failed", 0.03
+            style = {"color": ALARM, "marker": "x", "transform": ax.get_xaxis_transform(), "scaley": False}
+        elif trial.source != study.target:
+            style |= cheap_style(sources.index(trial.source)) | {"alpha": 0.7, "zorder": 1.5}
+        elif study.goal.broken(trial):
+            label, style = "breaks a constraint", {"color": FAINT, "marker": "o", "markerfacecolor": "none"}
+        groups.setdefault(label, (style, []))[1].append(row)
+    entries, size = [], marker_size(len(trials))
+    for label, (style, rows) in groups.items():
+        shown = np.array(rows)[thinned(values[rows])]
+        entries.append((ax.plot(x[shown], values[shown], linestyle="", markersize=size, **style)[0], label))
+    ax.margins(y=0.1)
+    return entries
+
+
+def runs_along(study: Study, each: Input, ax: Axes | None = None) -> Axes:
+    trials = [trial for trial in study.trials if trial.state != PENDING]
+    values = [trial.params[each.name] for trial in trials]
+    x = np.array([each.categories.index(str(value)) for value in values] if each.categories else values)
+    ax = input_axes(study, each, plain(study.goal.objective.text, 20), ax)
+    _draw_runs(study, trials, x, ax)
+    if not any(trial.state == DONE for trial in trials):
+        ax.set_yticks([])
+    if (best := study.best) and study.goal.aim != "learn":
+        ax.plot(x[trials.index(best)], best.value, "o", color=ACCENT, markersize=11, markerfacecolor="none")
+    return ax
+
+
+def best_against_cost(study: Study, *, ax: Axes | None = None) -> Axes:
+    """Every run, and the best confirmed so far, against the cost spent; for a robust design, the best predicted."""
+    trials = [trial for trial in checked_study(study).trials if trial.state != PENDING]
+    spent = np.cumsum([trial.cost for trial in trials])
+    ax = labelled(ax, "cost spent", plain(study.quantity))
+    if study.uncertainty:
+        counts = np.unique(np.linspace(0, len(trials), _REFITS + 1).astype(int))[1:]
+        known = [(spent[n - 1], best.value, best.std) for n in counts if (best := study.predicted_from(trials[:n]))]
+        x, mean, std = np.reshape(known, (-1, 3)).T
+        entries: list[Any] = [(ax.errorbar(x, mean, Z95 * std, fmt="o-", color=ACCENT), "predicted best, 95% interval")]
+    else:
+        entries, sign = _draw_runs(study, trials, spent, ax), study.goal.sign
+        counts_for = [t.state == DONE and t.source == study.target and not study.goal.broken(t) for t in trials]
+        if any(counts_for) and study.goal.aim != "learn":
+            values = np.where(counts_for, np.array([trial.value for trial in trials], dtype=float), np.nan)
+            [line] = ax.step(spent, sign * np.fmin.accumulate(sign * values), where="post", color=ACCENT)
+            entries.insert(0, (line, "best confirmed"))
+    if entries:
+        add_legend(ax, entries)
+    return ax

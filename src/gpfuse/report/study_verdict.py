@@ -1,0 +1,113 @@
+"""A study's verdict in plain words: the best design, why it stopped, and where and why runs failed."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gpfuse.estimators.assessment import Z95
+from gpfuse.report.page import Finding
+from gpfuse.report.verdict import counted, listed, number, plus_minus
+from gpfuse.search.expressions import Expression
+from gpfuse.search.space import Category
+from gpfuse.study.study import Prediction, Study
+from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
+
+_MOST_NAMED_INPUTS, _MOST_REASONS, _LONGEST_REASON = 6, 3, 200
+# Failures have a place of their own if at most this share of the other runs lie there.
+_SHARED_GROUND = 0.25
+
+
+def cell(value: Any) -> str:
+    return number(value, 5) if isinstance(value, float) else str(value)
+
+
+def assignments(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{cell(value)}" for name, value in params.items())
+
+
+def _design(params: Mapping[str, Any]) -> str:
+    return "the inputs in the table below" if len(params) > _MOST_NAMED_INPUTS else assignments(params)
+
+
+def _margins(study: Study, trial: Trial) -> Iterator[str]:
+    for rule in (*study.goal.limits, *study.goal.allowed):
+        if isinstance(rule, Expression):
+            margin = float(rule({**trial.outputs, **trial.params}))
+            state = "holds with a margin of" if margin >= 0 else "is missed by"
+            yield f"{rule.text} {state} {number(abs(margin), 3)}."
+
+
+def best_design(study: Study) -> Finding:
+    question, whose = "The best design", "" if study.target is None else f" on {study.target}"
+    if best := study.best:
+        answer = f"{study.quantity} = {cell(best.value)}, confirmed by trial {best.number}{whose}."
+        return Finding(question, answer, [f"It has {_design(best.params)}.", *_margins(study, best)], "good")
+    if not (done := [trial for trial in study.trials if trial.state == DONE and trial.source == study.target]):
+        return Finding(question, f"None yet: no run{whose} has given a result.", [], "bad")
+    closest = max(done, key=lambda trial: min(study.goal.judge(trial.params, trial.outputs)[1:]))
+    details = [f"Trial {closest.number} came closest, with {_design(closest.params)}.", *_margins(study, closest)]
+    return Finding(question, f"None: no run{whose} meets the constraints.", details, "bad")
+
+
+def predicted_design(study: Study, predicted: Prediction | None) -> Finding:
+    question = "The best robust design" if study.uncertainty else "The predicted best"
+    if predicted is None:
+        return Finding(question, "None yet: it takes two finished runs on the target.", [], "bad")
+    answer = f"{study.quantity} = {plus_minus(predicted.value, Z95 * predicted.std)} (95%)."
+    details = [f"It has {_design(predicted.params)}."]
+    if study.uncertainty:
+        over = listed(study.uncertainty.names)
+        details.append(f"This is the model's estimate over the uncertain {over}; no single run can confirm it.")
+    elif (best := study.best) and all(cell(best.params[name]) == cell(x) for name, x in predicted.params.items()):
+        details = ["Of the designs that were run, the model also favours the confirmed one."]
+    else:
+        details.append(
+            "The model favours this design among those run on any source; confirm it with a run on the target."
+        )
+    return Finding(question, answer, details, "neutral")
+
+
+def stopping(study: Study, budget: float | None) -> Finding:
+    states = Counter(trial.state for trial in study.trials)
+    idle = "It has not finished: it is under way or was interrupted." if states else "It has not started."
+    answer = f"{reason.capitalize()}." if (reason := study.stop_reason) else idle
+    spent = number(study.spent, 6) + (f" of its budget of {number(budget, 6)}" if budget else "")
+    details = [f"It spent {spent} on {counted(states[DONE] + states[FAILED], 'run')}."] if states else []
+    if states[PENDING]:
+        details.append(f"Still pending: {counted(states[PENDING], 'run')}.")
+    return Finding("Why did it stop?", answer, details, "neutral" if reason else "caution")
+
+
+def _failing_ground(study: Study, failed: list[Trial], done: list[Trial]) -> str:
+    """The one input whose values tell the failures best from the rest."""
+    options = []
+    for name, kind in study.space.dimensions.items():
+        values, others = ([trial.params[name] for trial in trials] for trials in (failed, done))
+        if isinstance(kind, Category):
+            where = " or ".join(sorted(set(map(str, values))))
+            gaps = [float(other not in values) for other in others]
+        else:
+            low, high = min(values), max(values)
+            where = " to ".join(dict.fromkeys(map(number, (low, high))))
+            gaps = [max(low - other, other - high, 0) / (kind.high - kind.low) for other in others]
+        options.append((gaps.count(0), -min(gaps), f"{name} = {where}"))
+    inside, _, where = min(options)
+    if inside > _SHARED_GROUND * len(done):
+        return "No one input clearly sets them apart from the runs that worked."
+    return f"All have {where}, against {inside or 'none'} of the {counted(len(done), 'run')} that worked."
+
+
+def failures(study: Study) -> Finding:
+    question, trials = "Did runs fail?", study.trials
+    failed, done = ([trial for trial in trials if trial.state == state] for state in (FAILED, DONE))
+    if not failed:
+        return Finding(question, "No.", [], "good" if done else "neutral")
+    reasons = Counter(str(trial.reason)[:_LONGEST_REASON] for trial in failed)
+    details = [f"{counted(count, 'run')}: {reason}" for reason, count in reasons.most_common(_MOST_REASONS)]
+    if len(reasons) > _MOST_REASONS:
+        details.append(f"And {counted(len(reasons) - _MOST_REASONS, 'other reason')}.")
+    if not done:
+        return Finding(question, "Yes, every one.", details, "bad")
+    if len(failed) > 1:
+        details.insert(0, _failing_ground(study, failed, done))
+    return Finding(question, f"Yes, {len(failed):,} of {len(failed) + len(done):,}.", details, "caution")
