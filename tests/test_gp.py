@@ -260,3 +260,11 @@ def test_a_later_run_compiles_nothing():
         "print(len(compiled.buffer))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "0"
+
+
+@pytest.mark.parametrize("rows", [6, 40])
+def test_samples_of_an_exact_smooth_model_stay_within_its_error_bars(rows):
+    gp = gf.GP(k.Gaussian(), noise=0).fit(lin(rows), np.sin(6 * lin(rows)[:, 0]))
+    for Z in (lin(400), lin(400, -0.3, 1.3), np.tile(lin(rows), (3, 1))):
+        mean, std = gp.predict(Z, return_std=True)
+        assert (np.abs(gp.sample(Z, 50) - mean[:, None]) <= 6 * std[:, None] + 1e-6).all()

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from gpfuse.search.learning import suggest as suggest
     from gpfuse.search.space import Integer as Integer
     from gpfuse.search.space import Real as Real
+    from gpfuse.selection.coordinate_descent import CoordinateDescent as CoordinateDescent
     from gpfuse.study.minimize import minimize as minimize
     from gpfuse.study.study import Study as Study
-    from gpfuse.selection.coordinate_descent import CoordinateDescent as CoordinateDescent
 
 __version__ = "0.1.0"
 

@@ -28,7 +28,7 @@ def find_input(inputs: tuple[Input, ...], key: Any) -> Input:
     for each in inputs:
         if each.name == key:
             return each
-    raise InputError(f"The model has no input {key!r}; its inputs are {', '.join(each.name for each in inputs)}.")
+    raise InputError(f"There is no input {key!r}; the inputs are {', '.join(each.name for each in inputs)}.")
 
 
 def _category_quantiles(each: Input, given: Any) -> Callable[[Array], Array]:

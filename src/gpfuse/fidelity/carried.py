@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import eigvalsh
 
 from gpfuse.arrays import Array
+from gpfuse.fidelity.memo import memoised
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.builder import Builder, Factor
@@ -40,8 +41,12 @@ class Inheritance:
         """X with a column for each parent's mean, one for each slope, and two for the scatter."""
         if not len(X):
             return np.empty((0, X.shape[1] + len(self.parents) + len(self.moved) + 2 * self.shares_scatter))
+        return np.hstack([X, self._inherited(X)])
+
+    @memoised
+    def _inherited(self, X: Array) -> Array:
         means = [self.below.predict_mean(at_source(X, parent)) for parent in self.parents]
-        columns = [X, *means, self.differences(X)]
+        columns = [*means, self.differences(X)]
         if self.shares_scatter:  # the residual where the parent was run, and elsewhere its likely size
             residual = self.observed_at(X) - means[-1]
             size = np.sqrt(self.below.noise(at_source(X, self.parents[-1])))
@@ -74,8 +79,8 @@ class Inheritance:
         ahead, behind = means.reshape(2, len(self.moved), len(X))
         return (ahead - behind).T
 
-    def _at_parents(self, X: Array) -> Array:
-        return np.vstack([at_source(X[:, : self.below.data.X.shape[1]], parent) for parent in self.parents])
+    def _at_parents(self, X: Array) -> list[Array]:
+        return [at_source(X[:, : self.below.data.X.shape[1]], parent) for parent in self.parents]
 
     @cached_property
     def _second_moments(self) -> Array:
@@ -93,14 +98,15 @@ class Inheritance:
         self._recent.append((A, B, result := compute()))
         return result
 
+    @memoised
     def _between(self, A: Array, B: Array) -> Array:
-        left, count = self._at_parents(A), len(self.parents)
-        blocks = self.below.covariance(left, left if B is A else self._at_parents(B))
-        return np.einsum("jk,jakb->ab", self._second_moments, blocks.reshape(count, len(A), count, len(B)))
+        lefts = self._at_parents(A)
+        blocks = [[self.below.covariance(a, b) for b in (lefts if B is A else self._at_parents(B))] for a in lefts]
+        return np.tensordot(self._second_moments, np.array(blocks), 2)
 
     def covariance(self, A: Array, B: Array, theta: Array | None = None) -> Array:
         def compute() -> Array:
-            matrix = self._between(A, B)
+            matrix = self._between(A, B).copy()
             if B is A and len(A) <= _MOST_REPAIRED_ROWS:  # near exact data it is all rounding error, of either sign
                 matrix[np.diag_indices(len(A))] -= 2 * min(eigvalsh(matrix, subset_by_index=(0, 0))[0], 0.0)
             return matrix
@@ -110,7 +116,7 @@ class Inheritance:
     def variance(self, X: Array) -> Array:
         def compute() -> Array:
             if len(self.parents) == 1:
-                return self._second_moments[0, 0] * self.below.moments(self._at_parents(X))[1]
+                return self._second_moments[0, 0] * self.below.moments(self._at_parents(X)[0])[1]
             blocks = np.split(X, range(96, len(X), 96))
             return np.concatenate([np.diag(self._between(block, block)) for block in blocks])
 
@@ -118,8 +124,7 @@ class Inheritance:
 
     def covariance_with(self, A: Array, lower_rows: Array) -> Array:
         """Between this error at A and the lower sources' values."""
-        blocks = self.below.covariance(self._at_parents(A), lower_rows)
-        return np.tensordot(self.links, blocks.reshape(len(self.parents), len(A), len(lower_rows)), 1)
+        return np.tensordot(self.links, [self.below.covariance(rows, lower_rows) for rows in self._at_parents(A)], 1)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.fidelity.carried import Carried, Inheritance
+from gpfuse.fidelity.memo import memoised
 from gpfuse.inference.exact import ExactPosterior, jitter_for
 from gpfuse.inference.mixture import Mixture, weighted_members
 from gpfuse.inference.model import Data, Model
@@ -45,6 +46,10 @@ class Stacked(Posterior):
     def augment(self, X: Array) -> Array:
         return self.inheritance.augment(X) if self.inheritance else X
 
+    @memoised
+    def _routed_moments(self, X: Array) -> Array:
+        return self._routed(X, 2, lambda posterior, rows: posterior.moments(rows))
+
     def _routed(self, X: Array, results: int, ask: Callable[[Posterior, Array], Any]) -> Array:
         is_top, out = X[:, SOURCE] == self.source, np.empty((results, len(X)))
         if is_top.any():
@@ -53,16 +58,18 @@ class Stacked(Posterior):
             out[:, ~is_top] = ask(self.below, X[~is_top])
         return out
 
+    @memoised
     def mean(self, X: Array) -> Array:
         return self._routed(X, 1, lambda posterior, rows: posterior.mean(rows))[0]
 
     def moments(self, X: Array) -> tuple[Array, Array]:
-        mean, variance = self._routed(X, 2, lambda posterior, rows: posterior.moments(rows))
+        mean, variance = self._routed_moments(X)
         return mean, variance
 
     def noise(self, X: Array) -> Array:
         return self._routed(X, 1, lambda posterior, rows: posterior.noise(rows))[0]
 
+    @memoised
     def covariance(self, A: Array, B: Array) -> Array:
         top_a, top_b = A[:, SOURCE] == self.source, B[:, SOURCE] == self.source
         upper_a, lower_a = self.augment(A[top_a]), A[~top_a]

@@ -16,7 +16,7 @@ from gpfuse.numerics.likelihood import noise_variances
 
 _DIFFERENCE_STEP = 1e-5
 _DIAGONAL_BLOCK = 64
-_NO_TABLES = np.empty((0, 0, 0))
+EMPTY = np.empty((0, 0, 0))
 
 
 def slot_count(tables: Sequence[Tabulated]) -> int:
@@ -26,7 +26,7 @@ def slot_count(tables: Sequence[Tabulated]) -> int:
 def tabulate(tables: Sequence[Tabulated], theta: Array, A: Array, B: Array) -> Array:
     """The values of the factors that Python computes, with room for their derivatives."""
     if not tables:
-        return _NO_TABLES
+        return EMPTY
     out = np.empty((slot_count(tables), len(A), len(B)))
     for table in tables:
         out[table.slot] = table.function(A, B, theta[table.first : table.first + table.count])
@@ -64,10 +64,6 @@ class Covariance:
     def _is_stationary(self) -> bool:
         return not self.tables and DOT not in self.layout.factors[:, 0]
 
-    @cached_property
-    def _stationary_variance(self) -> float:
-        return self._diagonal(np.zeros((1, self.model.width))).item()
-
     def features(self, X: Array) -> Array:
         return map_features(self.layout, self.theta, X)
 
@@ -79,13 +75,11 @@ class Covariance:
         return out
 
     def diagonal(self, X: Array) -> Array:
-        return np.full(len(X), self._stationary_variance) if self._is_stationary else self._diagonal(X)
-
-    def _diagonal(self, X: Array) -> Array:
         out, diagonals = np.empty(len(X)), np.empty((slot_count(self.tables), len(X)))
         for table in self.tables:
             diagonals[table.slot] = self._table_diagonal(table, X)
-        loops.variances(self.layout, self.theta, self.features(X), diagonals, out)
+        features = EMPTY if self._is_stationary else self.features(X)
+        loops.variances(self.layout, self.theta, features, diagonals, out)
         return out
 
     def _table_diagonal(self, table: Tabulated, X: Array) -> Array:

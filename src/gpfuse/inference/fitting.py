@@ -147,7 +147,7 @@ def _off_the_plateau(likelihood: ExactLikelihood, theta: Array) -> Array:
     return theta
 
 
-def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None = None) -> Fit:
+def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None = None, most_steps: int = 100) -> Fit:
     """The most probable hyperparameters; with a `prior_weight` of 0, those of maximum likelihood.
 
     A `start` from a related fit replaces the search on subsets.
@@ -164,7 +164,9 @@ def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None
             tolerance = tolerance_for(len(stage)) if prior_weight else _PURE_LIKELIHOOD_TOLERANCE
             if stage is not data and len(starts) == 1 and starts[0] is not space.start:
                 tolerance *= _SLACK_ON_THE_WAY
-            best = min((minimise(objective, start, tolerance) for start in starts), key=lambda found: found.loss)
+            best = min(
+                (minimise(objective, each, tolerance, most_steps) for each in starts), key=lambda found: found.loss
+            )
             if start is None and (short := _short_start(likelihood, best.theta)) is not None:
                 best = min(best, minimise(objective, short, tolerance), key=lambda found: found.loss)
             if stage is data:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
 from gpfuse.arrays import Array, Indices
 from gpfuse.inference.model import Data
@@ -81,10 +81,18 @@ class Posterior(ABC):
 
     def sample(self, X: Array, count: int, rng: np.random.Generator) -> Array:
         """(rows, count) draws of the function."""
-        # Eigenvectors, because a smooth kernel on close points is singular to rounding.
-        values, vectors = linalg.eigh(self.covariance(X, X), overwrite_a=True, check_finite=False)
-        vectors *= np.sqrt(np.maximum(values, 0))
-        return self.mean(X)[:, None] + vectors @ rng.standard_normal((len(X), count))
+        # With pivoting, because a smooth kernel on close points is singular to rounding.
+        covariance = self.covariance(X, X)
+        variances = np.maximum(covariance.diagonal(), 0)
+        factor, pivots, rank, _ = lapack.dpstrf(covariance, lower=True, tol=1e-12 * variances.max())
+        factor, variances = np.tril(factor[:, :rank]), variances[pivots - 1]
+        # Once only rounding error is left, the columns explain more variance than there is.
+        excess = (np.cumsum(factor**2, axis=1) - 1.01 * variances[:, None]).max(axis=0)
+        factor = factor[:, excess <= 1e-9 * variances.max()]
+        rest = np.sqrt(np.maximum(variances - np.einsum("ij,ij->i", factor, factor), 0))
+        normals, draws = rng.standard_normal((2, len(X), count)), np.empty((len(X), count))
+        draws[pivots - 1] = factor @ normals[0, : factor.shape[1]] + rest[:, None] * normals[1]
+        return self.mean(X)[:, None] + draws
 
     def chunk_rows(self, numbers_per_entry: int = 1) -> int:
         size = _CHUNK_NUMBERS // (numbers_per_entry * max(self.width, 1))

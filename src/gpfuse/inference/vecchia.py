@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from gpfuse.arrays import Array, Indices
 from gpfuse.errors import InputError
-from gpfuse.inference.covariance import Covariance
+from gpfuse.inference.covariance import EMPTY, Covariance
 from gpfuse.inference.exact import jitter_for
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.posterior import ALL, Posterior, Rows
@@ -23,7 +23,6 @@ from gpfuse.numerics.layout import DOT
 from gpfuse.numerics.local import local_weights
 from gpfuse.numerics.threads import across_cores
 
-_NO_TABLES = np.empty((0, 0, 0))
 _BLOCK_NUMBERS = 2**22
 # So many rows' conditionals pin a few dozen parameters down; more would only cost time.
 _MOST_TUNING_ROWS = 6000
@@ -114,7 +113,7 @@ class VecchiaLikelihood:
         def work(start: int, end: int) -> Array:
             total = np.zeros((2 + len(theta), len(theta)))
             for (sign, piece), noise in zip(self._pieces[start:end], self._noise[start:end], strict=True):
-                shared = noise, _NO_TABLES, self._jitter, np.empty((len(piece), len(piece))), np.zeros(len(piece))
+                shared = noise, EMPTY, self._jitter, np.empty((len(piece), len(piece))), np.zeros(len(piece))
                 loss = likelihood.losses(layout, thetas, piece.X, piece.y, *shared)[0]
                 total[0, 0] += sign * loss if loss < np.inf else loss
                 if with_derivatives:

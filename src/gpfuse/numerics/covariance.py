@@ -5,7 +5,7 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.numerics.features import BY_INPUT, VALUE
 from gpfuse.numerics.jit import compiled, inner
-from gpfuse.numerics.layout import DOT, Layout
+from gpfuse.numerics.layout import DOT, TABLE, Layout
 from gpfuse.numerics.tiles import (
     DERIVATIVE,
     FIRST_FACTOR,
@@ -17,10 +17,12 @@ from gpfuse.numerics.tiles import (
     add,
     copy,
     feature_derivative,
+    fill,
     kernel_tile,
     multiply,
     row_of,
     size_of,
+    term_amplitude,
     term_factors,
     term_product,
     tile_at,
@@ -59,16 +61,23 @@ def covariance(layout: Layout, theta: Array, left: Array, right: Array, tables: 
 
 @compiled
 def variances(layout: Layout, theta: Array, features: Array, tables: Array, out: Array) -> None:
-    """Fill `out` with k(x, x). Tables hold their diagonal, as (slots, rows)."""
-    work = np.empty((work_rows(layout), TILE_SIZE))
-    point, table = np.empty((1, features.shape[1], 1)), np.empty((len(tables), 1, 1))
-    for i in range(len(out)):
-        for feature in range(features.shape[1]):
-            point[VALUE, feature, 0] = features[VALUE, feature, i]
-        for slot in range(len(tables)):
-            table[slot, 0, 0] = tables[slot, i]
-        kernel_tile(layout, theta, point, point, table, (0, 1, 0, 1), work)
-        out[i] = work[TOTAL, 0]
+    """Fill `out` with k(x, x), to which a stationary factor contributes 1. Tables are (slots, rows)."""
+    rows = len(out)
+    product, norms = np.empty(rows), np.empty(rows)
+    fill(out, rows, 0.0)
+    for term in range(len(layout.terms)):
+        fill(product, rows, term_amplitude(layout, term, theta))
+        for factor in range(layout.terms[term, 0], layout.terms[term, 1]):
+            kind, first, end = layout.factors[factor, 0], layout.factors[factor, 1], layout.factors[factor, 2]
+            if kind == TABLE:
+                multiply(product, rows, tables[first])
+            elif kind == DOT:
+                fill(norms, rows, 0.0)
+                for feature in range(first, end):
+                    for i in range(rows):
+                        norms[i] += features[VALUE, feature, i] ** 2
+                multiply(product, rows, norms)
+        add(out, rows, product)
 
 
 @compiled

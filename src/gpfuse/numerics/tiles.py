@@ -123,16 +123,20 @@ def _compare(is_dot: bool, left: Array, right: Array, tile: Tile, out: Array) ->
 
 
 @inner
+def term_amplitude(layout: Layout, term: int, theta: Array) -> float:
+    log_amplitude = 0.0
+    for position in range(2, layout.terms.shape[1]):
+        if layout.terms[term, position] != NONE:
+            log_amplitude += theta[layout.terms[term, position]]
+    return math.exp(log_amplitude)
+
+
+@inner
 def term_factors(
     layout: Layout, term: int, theta: Array, left: Array, right: Array, tables: Array, tile: Tile, work: Array
 ) -> float:
     """Put each factor of a term into the work array, and return the term's amplitude."""
-    row = layout.terms[term]
-    log_amplitude = 0.0
-    for position in range(2, len(row)):
-        if row[position] != NONE:
-            log_amplitude += theta[row[position]]
-    amplitude = math.exp(log_amplitude)
+    row, amplitude = layout.terms[term], term_amplitude(layout, term, theta)
     if amplitude == _SWITCHED_OFF:
         return amplitude
     for factor in range(row[0], row[1]):

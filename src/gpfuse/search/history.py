@@ -8,6 +8,8 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.kernels.domain import SOURCE
 
+_MOST_CHEAP_SPENDING = 2.0
+
 
 @dataclass(frozen=True)
 class History:
@@ -33,6 +35,12 @@ class History:
     @property
     def feasible(self) -> np.ndarray:
         return self.done & (self.margins >= 0).all(axis=1)
+
+    @property
+    def may_spend_on_cheap_runs(self) -> bool:
+        """They may not crowd out the target, which alone can show that they mislead."""
+        spent = self.costs * np.bincount(self.X[:, SOURCE].astype(int), minlength=len(self.costs))
+        return bool(spent[:-1].sum() < _MOST_CHEAP_SPENDING * spent[-1])
 
     def of(self, source: int) -> np.ndarray:
         return self.X[:, SOURCE] == source

@@ -22,7 +22,7 @@ _MOST_SUGGESTIONS = 200
 _BLOCK = 256
 
 
-def _reductions(posterior: Posterior, method: str, runs: Array, reference: Array) -> Array:
+def variance_reductions(posterior: Posterior, method: str, runs: Array, reference: Array) -> Array:
     """The target's variance that each run would remove: on average over `reference`, or at its own point."""
     target, parts = int(reference[0, SOURCE]), []
     for block in np.split(runs, range(_BLOCK, len(runs), _BLOCK)):
@@ -45,7 +45,7 @@ def most_informative(
             pending = pending.copy()
             pending[:, KNOWN_VARIANCE] = np.nan
             posterior = posterior.condition(Data(pending, posterior.predict_mean(pending)))
-        total += _reductions(posterior, method, runs, reference) / unit
+        total += variance_reductions(posterior, method, runs, reference) / unit
     return int(np.argmax(total * worth))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpfuse.arrays import Array
-from gpfuse.kernels.domain import FIRST_INPUT, SOURCE, at_source
+from gpfuse.kernels.domain import FIRST_INPUT, at_source
 from gpfuse.numerics.threads import threads_for
 from gpfuse.search import candidates
 from gpfuse.search.history import History, Proposal
@@ -30,7 +30,6 @@ _LOCAL_EVERY = 3
 _CLOSING_SHARE = 0.15
 _EXHAUSTED_GAIN = 1e-11
 _MOST_ROUNDING = 1e-6
-_MOST_CHEAP_SPENDING = 2.0
 
 
 @dataclass(frozen=True)
@@ -109,9 +108,7 @@ class Optimiser:
         self, outlook: Outlook, history: History, sources: list[int], box: tuple[Array, Array], rng: np.random.Generator
     ) -> Proposal | None:
         space, target, cloud = self.space, history.target, self._cloud(outlook, box, rng)
-        spent = history.costs * np.bincount(history.X[:, SOURCE].astype(int), minlength=target + 1)
-        # Cheap sources may not crowd out the target, which alone can show that they mislead.
-        may_buy = len(outlook.leaders[0]) and spent[:-1].sum() < _MOST_CHEAP_SPENDING * spent[-1]
+        may_buy = len(outlook.leaders[0]) and history.may_spend_on_cheap_runs
         cheap = [source for source in sources if source != target and source in outlook.objective.places and may_buy]
         if not len(cloud):
             return None

@@ -64,6 +64,7 @@ class Planner:
                 shared = min(_FIRST_RUNS_WITH_HELP, sizes[source]) if target else 0
                 parts = (size for size in (shared, sizes[source] - shared) if size)
                 design = np.vstack([candidates.latin_design(self.space, size, self.seed) for size in parts])
+                design = design[candidates.is_new(self.space, design, history.X[history.failed])]
                 wanted = design if len(used) < wanted_sizes[source] else design[:0]
                 if (point := candidates.filling_point(self.space, wanted, used, history.X, rng)) is not None:
                     return Proposal(point, source)

@@ -20,8 +20,6 @@ from gpfuse.search.outlook import Outlook
 from gpfuse.search.space import Space
 
 _CLOUD, _SHORTLIST, _DRAWS, _PROBING_DRAWS = 150, 8, 128, 8
-# Cheap runs may cost this many times the target's, which alone can show that they mislead.
-_MOST_CHEAP_SPENDING = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +88,7 @@ class Robust:
         cloud = rng.permutation(candidates.scattered(space, _CLOUD, rng))[:_CLOUD]
         shortlists = self._shortlist(outlook, nearby), self._shortlist(outlook, cloud, optimism=2.0)
         designs = np.vstack([*shortlists, cloud[: 2 * _SHORTLIST]])
-        spent = history.costs * [history.of(source).sum() for source in range(history.target + 1)]
-        may_buy = spent[:-1].sum() < _MOST_CHEAP_SPENDING * spent[-1]
+        may_buy = history.may_spend_on_cheap_runs
         odds = {s: outlook.success(s) for s in sources if s == history.target or (may_buy and s in places)}
         worth = self.worth(outlook, designs, best) + odds[history.target](designs)
         for design in designs[np.argsort(-worth, kind="stable")]:

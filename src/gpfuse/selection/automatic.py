@@ -19,6 +19,8 @@ from gpfuse.selection.recipe import Choice, Ranked, Recipe
 MEMBERS = 32
 _EFFORT = Effort(population=64, moves=2)
 _MOST_SAMPLED_KERNELS = 3
+# On all rows. Later steps mostly creep along ridges, on which predictions do not change.
+_FINAL_STEPS = 6
 # Evidence this far behind the best gives a weight of under 2%.
 _HOPELESS = 3.0
 # Plain Bayesian weights let a few percent of a poor model swamp the error of a nearly exact one.
@@ -68,7 +70,7 @@ def _search(recipe: Recipe, first: Fit) -> tuple[list[Fit], tuple[Ranked, ...]]:
         tried = KernelSearch(recipe, fit(first.model, subset, start=first.optimum.theta)).run()
         finalists = [first]
         if tried[0].model is not first.model:
-            finalists.append(fit(tried[0].model, data, start=tried[0].optimum.theta))
+            finalists.append(fit(tried[0].model, data, start=tried[0].optimum.theta, most_steps=_FINAL_STEPS))
             finalists.sort(key=lambda found: -found.evidence)
     return finalists, tuple(Ranked(found.model.formula(), found.evidence) for found in tried)
 
