@@ -73,7 +73,7 @@ def run(data):
     noisy, exact = partial(drawn, functions.hartmann, 6, 0.1), partial(drawn, functions.borehole, 8, 0)
     rows = [
         _compared("Hartmann 6, noisy", partial(noisy, n), seeds)
-        for n, seeds in ((50, 10), (300, 5), (1000, 5), (3000, 1))
+        for n, seeds in ((50, 10), (300, 5), (1000, 5), (3000, 3))
     ]
     rows += [_compared("Borehole, exact", partial(exact, n), 3) for n in (50, 300, 1000)]
     for name in ("yacht", "energy", "concrete", "airfoil_self_noise") if data else ():

@@ -227,6 +227,9 @@ X3 = np.arange(6.0).reshape(3, 2)
         ({}, (pd.DataFrame({"a": ["1", "2", "3O"]}), [1, 2, 3]), "'3O' in row 2, column a"),
         ({}, (pd.DataFrame({"a": ["x", None, "y"]}), [1, 2, 3]), "NaN in row 1, column a"),
         ({}, (pd.DataFrame({"a": pd.date_range("2020", periods=3)}), [1, 2, 3]), "Column a holds dates"),
+        ({}, (X3, np.ma.masked_greater([1.0, 999, 3], 100)), "y is masked in row 1"),
+        ({}, (pd.DataFrame({"a": ["1,5", "2,5", "3,5"]}), [1, 2, 3]), "'1,5' in row 0, column a"),
+        ({}, (X3[:, 0], [1, 2, 3]), "Reshape your data"),
         ({"noise": -1}, (X3, [1, 2, 3]), "noise must be"),
         ({"kernel": "rbf"}, (X3, [1, 2, 3]), "kernel must be"),
         ({"mean": "cubic"}, (X3, [1, 2, 3]), "mean must be one of"),
@@ -238,7 +241,7 @@ X3 = np.arange(6.0).reshape(3, 2)
     ],
 )
 def test_bad_input_names_its_cause(options, arguments, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(gf.InputError, match=message):
         gf.GP(**options).fit(*arguments)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from problems import high, lin, relative_error, wavy
+from problems import coverage, high, lin, relative_error, wavy
 from scipy.signal import lfilter
 from sklearn.gaussian_process import kernels as sk
 
@@ -137,3 +137,31 @@ def test_coordinate_descent_reaches_newtons_optimum_within_its_budget():
 def test_coordinate_descent_lowers_held_out_metrics(metric):
     trace = gf.GP(k.Matern52(), optimizer=gf.CoordinateDescent(metric, 60)).fit(*wavy(40)).trace_
     assert trace[-1] < 0.8 * trace[0]
+
+
+@pytest.mark.parametrize("seed", [6, 80])
+def test_a_plateau_is_not_called_noise(seed):
+    X = np.random.default_rng(seed).random((80 + 40 * (seed == 6), 3))
+    y = 1.0 * ((X[:, 0] > 0.7) & (X[:, 1] > 0.7)) + 0.2 * X[:, 0]
+    assert gf.GP().fit(X, y).predict([[0.9, 0.9, 0.5]])[0] == pytest.approx(1.18, abs=0.25)
+
+
+@pytest.mark.parametrize("rows", [8, 12, 20])
+@pytest.mark.parametrize(("decades", "power"), [(4, -0.2), (3, -1.0), (6, 0.1)])
+def test_a_sweep_over_decades_is_not_read_as_noise(decades, power, rows):
+    X, Z = (np.logspace(2, 2 + decades, count)[:, None] for count in (rows, 100))
+    assert relative_error(gf.GP().fit(X, X[:, 0] ** power).predict(Z), Z[:, 0] ** power) < 0.05
+
+
+@pytest.mark.parametrize("rows", [10, 12, 25])
+def test_the_top_of_a_steep_climb_is_not_an_outlier(rows):
+    X = lin(rows, 0.1, 10)
+    assert not len(gf.GP().fit(X, 24 / X[:, 0]).outliers_)
+
+
+@pytest.mark.parametrize("rows", [60, 100])
+def test_a_nearly_exact_model_keeps_error_bars_that_hold(rows):
+    X, Z = np.random.default_rng(0).random((rows, 1)), lin(300, 0.05, 0.95)
+    gp = gf.GP().fit(X, np.exp(-5 * X[:, 0]) * np.cos(30 * X[:, 0]))
+    assert gp.predict(Z, return_std=True)[1].min() > 0
+    assert coverage(gp, Z, np.exp(-5 * Z[:, 0]) * np.cos(30 * Z[:, 0])) > 0.85

@@ -13,7 +13,7 @@ def test_find_prefers_the_exact_name(read):
     assert [table.find(name) for name in ["RE", " lift "]] == ["RE", "Lift"]
     with pytest.raises(InputError, match="more than one column like 're'"):
         table.find("re")
-    with pytest.raises(InputError, match="no column 'drag'; use one of 'Re', 'RE', 'Lift'"):
+    with pytest.raises(InputError, match="no column 'drag'; add it, or use one of 'Re', 'RE', 'Lift'"):
         table.find("drag")
 
 

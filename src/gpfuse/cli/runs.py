@@ -129,7 +129,8 @@ def _parts(arguments: list[str], layout: Layout) -> list[_Part]:
     first = files[0][1]
     special = {first.find(name) for name in (layout.source, layout.noise_column, layout.time) if name}
     spare = [name for name in first.names if name not in special | set(map(first.find, split_list(layout.inputs)))]
-    outputs = [first.find(name) for name in split_list(layout.output)] or spare[-1:]
+    last = next((name for name in reversed(spare) if name != "zone"), None)  # which the Tecplot reader adds
+    outputs = [first.find(name) for name in split_list(layout.output)] or ([last] if last else [])
     if not outputs:
         raise InputError(f"{first.path} has no column left to be the output; name one with --output.")
     return [_Part(label, successful(table, outputs), outputs) for label, table in files]
@@ -176,6 +177,11 @@ def read_runs(arguments: list[str], layout: Layout) -> Runs:
             for name in _input_names(parts, layout)
         }
     )
+    for name in X.select_dtypes("category"):
+        counts = X[name].value_counts()
+        if 0 < len(lone := counts.index[counts == 1]) <= len(counts) / 2:
+            labels = ", ".join(map(repr, lone[:5]))
+            say(f"Column {name!r} has only one run for {labels}; is that a typo or a totals row?")
     values = np.hstack([[part.table.numbers(name) for name in part.outputs] for part in parts])
     y = pd.DataFrame(values.T, columns=parts[-1].outputs)
     source = y_std = None

@@ -304,5 +304,5 @@ def _require_consistent(data: Data, recipes: tuple[Recipe, ...]) -> None:
 
 def _covariance(posterior: Posterior, X: Array, noisy: bool) -> Array:
     covariance = posterior.covariance(X, X)
-    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0) + (posterior.noise(X) if noisy else 0))
+    np.fill_diagonal(covariance, posterior.predict(X, noisy)[1])
     return covariance

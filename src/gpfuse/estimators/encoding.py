@@ -29,6 +29,15 @@ def require_finite(values: Array, what: str, column_names: list[str] | None = No
         raise InputError(f"{what} has {'NaN' if np.isnan(value) else value} in {where}; {remedy}.")
 
 
+def checked_array(values: Any, name: str, **options: Any) -> np.ndarray:
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} is masked in row {np.argwhere(values.mask)[0, 0]}; drop or fill that row.")
+    try:
+        return check_array(values, ensure_all_finite=False, input_name=name, **options)
+    except ValueError as error:
+        raise InputError(f"{name} cannot be used: {error}") from None
+
+
 def _split(X: Any) -> tuple[list[str] | None, Array | list[Any]]:
     """The column names, if any; and a float matrix or, if some columns may be categories, a list of columns."""
     if is_frame(X):
@@ -41,7 +50,7 @@ def _split(X: Any) -> tuple[list[str] | None, Array | list[Any]]:
         columns = X.to_numpy(dtype=float, na_value=np.nan) if is_numeric else [X[name] for name in X.columns]
         return names if all(isinstance(name, str) for name in X.columns) else None, columns
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == np.float64):
-        X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+        X = checked_array(X, "X", dtype=None)
     return None, X.astype(float, copy=False) if X.dtype.kind in "fiub" else list(X.T)
 
 
@@ -74,7 +83,9 @@ def _is_categorical(column: Any) -> bool:
     """Text, unless it is mostly numbers: then the rest are mistyped cells, not categories."""
     if column.dtype.name == "category" or column.dtype.kind not in "OUST":
         return bool(column.dtype.name == "category")
-    words = [cell for cell in np.asarray(column) if isinstance(cell, str) and _as_number(cell) is None]
+    words = [
+        cell for cell in np.asarray(column) if isinstance(cell, str) and _as_number(cell.replace(",", ".")) is None
+    ]
     return 2 * len(words) > len(column)
 
 

@@ -117,9 +117,9 @@ def fuse(
     all points ("curves"), in equal "segments" of the input `along`, or between the curves' "crossings";
     or a number or matrix. `literal` applies the bare formula, whose error bars are often far too narrow.
     """
-    models, edges = tuple(models), np.empty(0)
+    models, edges = () if hasattr(models, "predict") else tuple(models), np.empty(0)
     if not models:
-        raise InputError("fuse needs at least one fitted model.")
+        raise InputError("fuse needs a list of fitted models, as in fuse([first, second]).")
     if not isinstance(correlation, str):
         return Fused(models, literal, _given(correlation, len(models))[None], edges, along)
     if one_of("correlation", correlation, METHODS) == "reification":

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import LARGEST_MAGNITUDE, require_finite
+from gpfuse.estimators.encoding import LARGEST_MAGNITUDE, checked_array, require_finite
 from gpfuse.kernels.domain import FIRST_INPUT, ROW, SOURCE
 
 _MOST_STEPS = 10**7
@@ -26,7 +25,7 @@ def outputs(y: Any, rows: int, owner: str) -> Array:
     if y is None:
         raise InputError(f"{owner} requires y to be passed, but the target y is None.")
     if not (type(y) is np.ndarray and y.dtype == np.float64 and y.ndim == 1):
-        y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y")
+        y = checked_array(y, "y", dtype=np.float64, ensure_2d=False)
     if len(y) != rows:
         raise InputError(f"X has {rows} rows but y has {len(y)}.")
     require_finite(y, "y")

@@ -188,7 +188,9 @@ class ExactPosterior(Posterior):
         cross = self._cross(X)
         mean = self._weigh(cross)
         white = self._whiten(cross)
-        return mean, np.maximum(self._prior.diagonal(X) - np.einsum("ij,ij->i", white, white), 0.0), white
+        prior = self._prior.diagonal(X)
+        # Below the jitter the difference is rounding error, and so is the mean's own accuracy.
+        return mean, np.maximum(prior - np.einsum("ij,ij->i", white, white), 0.25 * self.jitter * prior), white
 
     def covariance(self, A: Array, B: Array) -> Array:
         prior = self._prior.matrix(A, B)

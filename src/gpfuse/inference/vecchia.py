@@ -187,8 +187,8 @@ class VecchiaPosterior(Posterior):
         return weights, explained
 
     def _moments_from(self, X: Array, near: Indices) -> tuple[Array, Array]:
-        weights, explained = self._weights(X, near)
-        return np.einsum("ij,ij->i", weights, self.data.y[near]), np.maximum(self._prior.diagonal(X) - explained, 0.0)
+        (weights, explained), prior = self._weights(X, near), self._prior.diagonal(X)
+        return np.einsum("ij,ij->i", weights, self.data.y[near]), np.maximum(prior - explained, 1e-13 * prior)
 
     def moments(self, X: Array) -> tuple[Array, Array]:
         return self._moments_from(X, self._nearest(X, self.width))

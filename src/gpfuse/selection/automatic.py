@@ -11,13 +11,13 @@ from gpfuse.inference.mixture import Mixture, mix
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.newton import Optimum
 from gpfuse.inference.sampler import Effort, sample
-from gpfuse.kernels.domain import Domain
-from gpfuse.selection.kernel_search import KernelSearch
+from gpfuse.selection.kernel_search import KernelSearch, predicts_as_well
 from gpfuse.selection.outliers import without_outliers
 from gpfuse.selection.recipe import Choice, Ranked, Recipe
 
 MEMBERS = 32
 _EFFORT = Effort(population=64, moves=2)
+_FEW_ROWS, _MOST_SAMPLED_ROWS, _ROWS_PER_PARAMETER = 100, 300, 12
 _MOST_SAMPLED_KERNELS = 3
 # On all rows. Later steps mostly creep along ridges, on which predictions do not change.
 _FINAL_STEPS = 6
@@ -27,9 +27,13 @@ _HOPELESS = 3.0
 _SHARPNESS = 1.5
 
 
-def too_few_rows(domain: Domain, rows: int) -> bool:
+def too_few_rows(model: Model, rows: int) -> bool:
     """Whether a point estimate of the hyperparameters would give error bars that are too narrow."""
-    return rows <= min(30 + 10 * sum(each.varies for each in domain.inputs), 100)
+    if rows <= _FEW_ROWS:
+        return rows <= 40 + 10 * sum(each.varies for each in model.domain.inputs)
+    return rows <= min(
+        _ROWS_PER_PARAMETER * np.count_nonzero(model.space.lower < model.space.upper), _MOST_SAMPLED_ROWS
+    )
 
 
 def point_choice(found: Fit) -> Choice:
@@ -71,7 +75,8 @@ def _search(recipe: Recipe, first: Fit) -> tuple[list[Fit], tuple[Ranked, ...]]:
         finalists = [first]
         if tried[0].model is not first.model:
             finalists.append(fit(tried[0].model, data, start=tried[0].optimum.theta, most_steps=_FINAL_STEPS))
-            finalists.sort(key=lambda found: -found.evidence)
+            if finalists[1].evidence > first.evidence and predicts_as_well(finalists[1], first):
+                finalists.reverse()
     return finalists, tuple(Ranked(found.model.formula(), found.evidence) for found in tried)
 
 
@@ -94,9 +99,11 @@ def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
     if recipe.prior_weight < 1 and best is not found:
         best = fit(best.model, data, recipe.prior_weight, best.optimum.theta)
     choice = replace(point_choice(best), ranking=ranking)
-    is_needed = recipe.kernel is None and too_few_rows(model.domain, len(data)) and np.ptp(data.y)
+    is_needed = recipe.kernel is None and too_few_rows(best.model, len(data)) and np.ptp(data.y)
     if recipe.hyperparameters == "sample" or (recipe.hyperparameters == "auto" and is_needed):
-        close = [each for each in finalists if each.evidence > best.evidence - _HOPELESS][:_MOST_SAMPLED_KERNELS]
+        close = [each for each in finalists if each.evidence > best.evidence - _HOPELESS][
+            : _MOST_SAMPLED_KERNELS if len(data) <= _FEW_ROWS else 1
+        ]
         averaged = average([sampled_choice(each.model, data, _EFFORT, rng, each.optimum) for each in close])
         return replace(choice, posterior=averaged.posterior, evidence=averaged.evidence)
     return choice

@@ -6,10 +6,12 @@ must also win by a margin.
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gpfuse import progress
+from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.inference.fitting import Fit, fit
 from gpfuse.inference.model import Data, Model
@@ -28,18 +30,33 @@ from gpfuse.kernels import (
     RationalQuadratic,
     Varying,
 )
-from gpfuse.kernels.domain import Columns, Input
+from gpfuse.kernels.domain import Input
 from gpfuse.kernels.standard import Stationary
 from gpfuse.selection.recipe import Recipe
 
 _MARGIN = 1.5
-_WORTHWHILE_BEND = 0.7
+_WORTHWHILE_BEND, _LOPSIDED = 0.7, 3.0
+_WORSE_ERROR = 1.1
 _FEWEST_VALUES_FOR_A_PERIOD = 16
 _MOST_ADDITIVE_INPUTS = 12
 
 
-def _warp_of(found: Fit) -> Columns:
-    return getattr(found.model.kernel, "warp", None)
+def _warp_of(found: Fit) -> dict[str, Any]:
+    return {name: getattr(found.model.kernel, name, None) for name in ("warp", "bend")}
+
+
+def _evening_bend(distinct: Array) -> float:
+    """The bend that moves the median of these sorted values to the middle of their range."""
+    middle = np.median(distinct)
+    return float(np.clip(2 * np.log((distinct[-1] - middle) / (middle - distinct[0])), -25, 25))
+
+
+def predicts_as_well(rival: Fit, incumbent: Fit) -> bool:
+    """The evidence can favour a model that fits most rows exactly and calls a real feature noise."""
+    if not isinstance(rival.model.noise, Varying):
+        return True
+    errors = [np.std(each.posterior.data.y - each.posterior.leave_one_out()[0]) for each in (rival, incumbent)]
+    return bool(errors[0] < _WORSE_ERROR * errors[1])
 
 
 class KernelSearch:
@@ -58,19 +75,27 @@ class KernelSearch:
         if self.recipe.mean is None and rows >= inputs + 3:
             self._trend()
         self._periods()
-        if rows >= 30 + 8 * inputs:
+        if rows >= 50 + 10 * inputs:
             self._second_terms()
-        if self.recipe.noise is None and rows >= 30 + 8 * inputs and self._is_noisy():
+        if self.recipe.noise is None and rows >= 50 + 10 * inputs and self._is_noisy():
             self._consider(replace(self.best.model, noise=Varying()))
         return [self.best, *sorted((each for each in self.tried if each is not self.best), key=lambda f: -f.evidence)]
 
     def _consider(
-        self, model: Model, parent: Fit | None = None, leaves: int | None = None, margin: float = _MARGIN
+        self,
+        model: Model,
+        parent: Fit | None = None,
+        leaves: int | None = None,
+        margin: float = _MARGIN,
+        start: Array | None = None,
     ) -> Fit | None:
         progress.report(f"trying {model.formula()}")
         try:
-            found = fit(model, self.data, start=(parent or self.best).start_for(model, leaves))
+            start = (parent or self.best).start_for(model, leaves) if start is None else start
+            found = fit(model, self.data, start=start)
         except InputError:  # a start that cannot be factorised rules out only this candidate
+            return None
+        if not predicts_as_well(found, self.best):
             return None
         self.tried.append(found)
         if found.evidence > self.best.evidence + margin:
@@ -89,28 +114,38 @@ class KernelSearch:
         return bool(posterior.noise(self.data.X[:1])[0] > 0.02 * np.median(posterior.leave_one_out()[1]))
 
     def _warps(self) -> None:
-        names = [each.name for each in self.domain.numeric if len(np.unique(self.data.X[:, each.column])) > 2]
-        if not names or (found := self._consider(self._with_kernel(Matern52(warp=names)))) is None:
+        values = {each.name: np.unique(self.data.X[:, each.column]) for each in self.domain.numeric}
+        skews = {name: _evening_bend(distinct) for name, distinct in values.items() if len(distinct) > 2}
+        if not skews:
             return
-        bends = found.optimum.theta[found.model.positions("bend")]
-        bent = [name for name, bend in zip(names, bends, strict=True) if abs(bend) > _WORTHWHILE_BEND]
-        if 0 < len(bent) < len(names):
-            self._consider(self._with_kernel(Matern52(warp=bent)), found, margin=0 if self.best is found else _MARGIN)
+        found = self._consider(self._with_kernel(Matern52(warp=list(skews))))
+        if max(map(abs, skews.values())) > _LOPSIDED:
+            # On a sweep over decades the parent may be all noise, which no gradient leads out of.
+            evened = self._with_kernel(Matern52(warp=list(skews), bend=Prior(list(skews.values()), 3.0)), self.tried[0])
+            afresh = self._consider(evened, start=evened.space.start, margin=0 if self.best is found else _MARGIN)
+            if self.best is afresh:
+                return
+        if found is not None:
+            bends = found.optimum.theta[found.model.positions("bend")]
+            bent = [name for name, bend in zip(skews, bends, strict=True) if abs(bend) > _WORTHWHILE_BEND]
+            if 0 < len(bent) < len(skews):
+                margin = 0 if self.best is found else _MARGIN
+                self._consider(self._with_kernel(Matern52(warp=bent)), found, margin=margin)
 
     def _families(self) -> None:
         parent = self.best
         warp = _warp_of(parent)
-        if warp is not None:  # a warp may only have made up for a kernel that is too rough
+        if warp["warp"] is not None:  # a warp may only have made up for a kernel that is too rough
             self._consider(self._with_kernel(Gaussian()), self.tried[0], margin=-_MARGIN)
         elif len(self.tried) > 1:
-            self._consider(self._with_kernel(Gaussian(warp=_warp_of(self.tried[-1]))), self.tried[-1])
-        self._consider(self._with_kernel(Gaussian(warp=warp)), parent, margin=0)
+            self._consider(self._with_kernel(Gaussian(**_warp_of(self.tried[-1]))), self.tried[-1])
+        self._consider(self._with_kernel(Gaussian(**warp)), parent, margin=0)
         if self.best is parent or len(self.data) < 30:
-            rough = self._consider(self._with_kernel(Matern32(warp=warp)), parent, margin=0)
+            rough = self._consider(self._with_kernel(Matern32(**warp)), parent, margin=0)
             if self.best is rough:
-                self._consider(self._with_kernel(Exponential(warp=warp)), margin=0)
+                self._consider(self._with_kernel(Exponential(**warp)), margin=0)
         if len(self.data) >= 30:
-            self._consider(self._with_kernel(RationalQuadratic(warp=warp)), parent)
+            self._consider(self._with_kernel(RationalQuadratic(**warp)), parent)
 
     def _trend(self) -> None:
         parent = self.best

@@ -69,8 +69,11 @@ def _is_outlier(without: Fit, held_out_errors: Array, suspect: Data) -> bool:
     # With few rows the error bars are themselves uncertain.
     if miss < (5.5 + 150 / len(alike)) * expected:
         return False
-    if miss > 3 * np.ptp(alike.y):
-        return True
+    # Where the data already climb steeply towards it, as to a pole, even a huge value may be real.
+    heights = np.sign(value - mean[0]) * (others.y[near] - np.median(alike.y))
+    is_climbing = heights.max() > 1.5 * np.subtract(*np.percentile(alike.y, [75, 25]))
+    if is_climbing or miss > 3 * np.ptp(alike.y):
+        return miss > (30 if is_climbing else 3) * np.ptp(alike.y)
     # A row at the very edge may be the first sign of a stall; one that matches a neighbour, the top of a step.
     columns = [each.column for each in without.model.domain.numeric]
     at_edge = (point[columns] < alike.X[:, columns].min(axis=0)) | (point[columns] > alike.X[:, columns].max(axis=0))

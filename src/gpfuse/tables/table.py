@@ -32,8 +32,9 @@ class Table:
         if len(matches) == 1:
             return matches[0]
         problem = "more than one column like" if matches else "no column"
+        remedy = "rename them or" if matches else "add it, or"
         choices = ", ".join(map(repr, matches or self.names))
-        raise InputError(f"{self.path} has {problem} {name!r}; use one of {choices}.")
+        raise InputError(f"{self.path} has {problem} {name!r}; {remedy} use one of {choices}.")
 
     def _matches(self, name: str) -> list[str]:
         if name.strip() in self._columns:
