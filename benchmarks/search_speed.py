@@ -4,13 +4,17 @@ from functools import partial
 
 import numpy as np
 
+import gpfuse as gf
 from benchmarks import functions, search_peers
 from benchmarks.harness import latin, show, timed
-from benchmarks.search import least_found
+
+
+def _ours(function, X, runs, seed):
+    return gf.minimize(lambda x: function(x[None])[0], [(0, 1)] * X.shape[1], runs - len(X), seed, x0=X, y0=function(X))
 
 
 def run(data):
-    least_found(functions.branin, search_peers.first_design(2, 0), 30, 0)
+    _ours(functions.branin, search_peers.first_design(2, 0), 30, 0)
     rows = []
     for function, inputs, first, runs in (
         (functions.hartmann, 6, 10, 70),
@@ -19,8 +23,7 @@ def run(data):
     ):
         X = latin(first, inputs, np.random.default_rng(0))
         ours, theirs = (
-            timed(partial(search, function, X, runs, 0))[0] / (runs - first)
-            for search in (least_found, search_peers.egobox)
+            timed(partial(search, function, X, runs, 0))[0] / (runs - first) for search in (_ours, search_peers.egobox)
         )
         rows.append(
             {

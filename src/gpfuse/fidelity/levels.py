@@ -52,7 +52,7 @@ def _choose_link(structure: str, link: Link, own: Data) -> Choice:
     for each in STRUCTURES[structure]:
         model = link.model(each)
         if is_few or recipe.hyperparameters == "sample":
-            choice = sampled_choice(model, own, _effort(int((model.space.lower < model.space.upper).sum())), rng)
+            choice = sampled_choice(model, own, _effort(model.space.free_count), rng)
         else:
             choice = choose_exactly(replace(recipe, kernel=model.kernel, hyperparameters=point), model, own)
         weighed.append((choice, each.odds))

@@ -154,7 +154,7 @@ def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None
     """
     space = model.space
     require_room(model, len(data))
-    if not data.y.any() or not (space.lower < space.upper).any():
+    if not data.y.any() or not space.free_count:
         return _untuned(model, data)
     starts = _starts(model, data) if start is None else [start]
     for stage in _stages(model, data) if start is None else [data]:

@@ -67,6 +67,10 @@ class Space(NamedTuple):
     start: Array
     off: Array
 
+    @property
+    def free_count(self) -> int:
+        return int(np.count_nonzero(self.lower < self.upper))
+
 
 @dataclass(frozen=True, eq=False)
 class Model:

@@ -31,9 +31,7 @@ def too_few_rows(model: Model, rows: int) -> bool:
     """Whether a point estimate of the hyperparameters would give error bars that are too narrow."""
     if rows <= _FEW_ROWS:
         return rows <= 40 + 10 * sum(each.varies for each in model.domain.inputs)
-    return rows <= min(
-        _ROWS_PER_PARAMETER * np.count_nonzero(model.space.lower < model.space.upper), _MOST_SAMPLED_ROWS
-    )
+    return rows <= min(_ROWS_PER_PARAMETER * model.space.free_count, _MOST_SAMPLED_ROWS)
 
 
 def point_choice(found: Fit) -> Choice:

@@ -50,6 +50,7 @@ class RunLog:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self.path = None if path is None else Path(path).resolve()
         self._mutex = threading.RLock()
+        self._parsed: dict[tuple[Any, ...], dict[str, Any]] = {}
         with self._guarded():
             self._connect()
             if self._is_blank():
@@ -117,8 +118,12 @@ class RunLog:
     def _select(self, clause: str, *values: Any) -> list[Trial]:
         with self._guarded():
             rows = self._connection.execute(f"SELECT {', '.join(_COLUMNS)} FROM trials {clause}", values).fetchall()
-            named = (dict(zip(_COLUMNS, row, strict=True)) for row in rows)
-            return [Trial(**row | {name: json.loads(row[name]) for name in _JSON_COLUMNS}) for row in named]
+            # Every proposal reads the whole log, so each row is parsed once. Callers get dicts of their own.
+            for row in set(rows) - self._parsed.keys():
+                named = dict(zip(_COLUMNS, row, strict=True))
+                self._parsed[row] = named | {name: json.loads(named[name]) for name in _JSON_COLUMNS}
+            parsed = map(self._parsed.__getitem__, rows)
+            return [Trial(**row | {"params": dict(row["params"]), "outputs": dict(row["outputs"])}) for row in parsed]
 
     def trials(self) -> list[Trial]:
         return self._select("ORDER BY number")

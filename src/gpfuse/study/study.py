@@ -116,7 +116,7 @@ class Study:
     @property
     def costs(self) -> dict[Any, float]:
         """Of one run on each source, from the cheapest to the target."""
-        return self._sources.costs(self.trials)
+        return self._sources.costs(self.trials if self.measured else [])
 
     @property
     def stop_reason(self) -> str | None:
