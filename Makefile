@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo bench
+.PHONY: test lint wheel demo bench
 test: .venv/compiled
 	$(BIN)/pytest -q
 
@@ -10,6 +10,13 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The wheel must hold everything: run what it installs, in place of the checkout.
+wheel: .venv/ready
+	rm -rf build/wheel
+	$(BIN)/pip install --quiet --no-deps --target build/wheel .
+	cd build/wheel && ../../$(BIN)/python -m gpfuse fit ../../examples/xfoil_runs.csv \
+		--inputs camber,thickness,alpha --output cl --source source --target fine --report cl.html
 
 demo: .venv/compiled
 	$(BIN)/python examples/xfoil_demo.py

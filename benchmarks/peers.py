@@ -82,7 +82,8 @@ def smt_mfk(levels, noisy):
     for name, (X, y) in enumerate(levels[:-1]):
         model.set_training_values(X, y, name=name)
     model.set_training_values(*levels[-1])
-    model.train()
+    with contextlib.redirect_stdout(io.StringIO()):  # it prints every eigenvalue of a matrix that it cannot factorise
+        model.train()
     return lambda Z: (model.predict_values(Z).ravel(), np.sqrt(np.abs(model.predict_variances(Z))).ravel())
 
 

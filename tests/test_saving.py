@@ -1,6 +1,8 @@
 import json
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from problems import cauchy, wavy
 
@@ -61,3 +63,14 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         model.save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASED = json.loads((FIXTURES / "models-v1.json").read_text())
+
+
+@pytest.mark.parametrize("name", RELEASED["predictions"])
+def test_files_of_format_1_open_whole(name):
+    model, points = gf.load(FIXTURES / f"{name}-v1.gpf"), pd.DataFrame(RELEASED["points"])
+    np.testing.assert_allclose(model.predict(points, True, noisy=True), RELEASED["predictions"][name], atol=1e-6)
+    assert "Leave-one-out" in model.summary()

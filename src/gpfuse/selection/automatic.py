@@ -71,10 +71,15 @@ def _search(recipe: Recipe, first: Fit) -> tuple[list[Fit], tuple[Ranked, ...]]:
         subset = data.take(subset_order(first.model.domain, data)[:size])
         tried = KernelSearch(recipe, fit(first.model, subset, start=first.optimum.theta)).run()
         finalists = [first]
-        if tried[0].model is not first.model:
-            finalists.append(fit(tried[0].model, data, start=tried[0].optimum.theta, most_steps=_FINAL_STEPS))
-            if finalists[1].evidence > first.evidence and predicts_as_well(finalists[1], first):
-                finalists.reverse()
+        # If the winner fails on all rows, the best candidate that kept the first noise model gets its turn.
+        plain = max((each for each in tried if each.model.noise is first.model.noise), key=lambda each: each.evidence)
+        for candidate in (tried[0], plain)[: 1 + (plain is not tried[0])]:
+            if candidate.model is first.model:
+                break
+            found = fit(candidate.model, data, start=candidate.optimum.theta, most_steps=_FINAL_STEPS)
+            if found.evidence > first.evidence and predicts_as_well(found, first):
+                finalists.insert(0, found)
+                break
     return finalists, tuple(Ranked(found.model.formula(), found.evidence) for found in tried)
 
 

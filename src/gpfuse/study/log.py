@@ -122,8 +122,10 @@ class RunLog:
             for row in set(rows) - self._parsed.keys():
                 named = dict(zip(_COLUMNS, row, strict=True))
                 self._parsed[row] = named | {name: json.loads(named[name]) for name in _JSON_COLUMNS}
-            parsed = map(self._parsed.__getitem__, rows)
-            return [Trial(**row | {"params": dict(row["params"]), "outputs": dict(row["outputs"])}) for row in parsed]
+            parsed = [self._parsed[row].copy() for row in rows]
+        for named in parsed:
+            named["params"], named["outputs"] = dict(named["params"]), dict(named["outputs"])
+        return [Trial(**named) for named in parsed]
 
     def trials(self) -> list[Trial]:
         return self._select("ORDER BY number")
