@@ -169,7 +169,8 @@ def test_a_failing_region_is_learned(failure):
 
 def test_it_goes_on_after_the_whole_first_design_fails():
     calls = iter(range(99))
-    assert gf.Study(SQUARE).run(lambda params: np.nan if next(calls) < 7 else bowl(params), 40).value < 0.01
+    with pytest.warns(UserWarning, match="runs have failed"):
+        assert gf.Study(SQUARE).run(lambda params: np.nan if next(calls) < 7 else bowl(params), 40).value < 0.01
 
 
 def test_named_outputs_and_constraints():

@@ -165,3 +165,9 @@ def test_a_nearly_exact_model_keeps_error_bars_that_hold(rows):
     gp = gf.GP().fit(X, np.exp(-5 * X[:, 0]) * np.cos(30 * X[:, 0]))
     assert gp.predict(Z, return_std=True)[1].min() > 0
     assert coverage(gp, Z, np.exp(-5 * Z[:, 0]) * np.cos(30 * Z[:, 0])) > 0.85
+
+
+def test_sampling_does_not_lose_a_sharp_optimum():
+    X = np.random.default_rng(0).random((260, 10))
+    y = np.sin(4 * X[:, 3]) + 3 * X[:, 1] ** 2 * X[:, 2]
+    assert relative_error(gf.GP().fit(X[:60], y[:60]).predict(X[60:]), y[60:]) < 0.003

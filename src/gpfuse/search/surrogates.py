@@ -119,7 +119,7 @@ def fit_surrogate(beliefs: Beliefs, X: Array, y: Array, target: int, rng: np.ran
             best, useful, evidence = joint, levels, given_the_cheap
     posterior: Posterior = best.posterior
     if is_own.sum() <= 6 + 2 * len(beliefs.inputs) and best.optimum.curvature is not None:
-        posterior = sampled_choice(best.model, posterior.data, _EFFORT, rng, best.optimum, _MEMBERS).posterior
+        posterior = sampled_choice(best.model, posterior.data, _EFFORT, rng, best, _MEMBERS).posterior
     return Surrogate(
         posterior, {source: at for at, source in enumerate([*useful, target])}, float(y[is_own].mean()), evidence
     )

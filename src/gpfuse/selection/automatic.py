@@ -9,7 +9,6 @@ from gpfuse.inference.exact import ExactLikelihood, ExactPosterior, jitter_for
 from gpfuse.inference.fitting import Fit, fit, subset_order
 from gpfuse.inference.mixture import Mixture, mix
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.newton import Optimum
 from gpfuse.inference.sampler import Effort, sample
 from gpfuse.selection.kernel_search import KernelSearch, predicts_as_well
 from gpfuse.selection.outliers import without_outliers
@@ -40,14 +39,13 @@ def point_choice(found: Fit) -> Choice:
 
 
 def sampled_choice(
-    model: Model,
-    data: Data,
-    effort: Effort,
-    rng: np.random.Generator,
-    near: Optimum | None = None,
-    count: int = MEMBERS,
+    model: Model, data: Data, effort: Effort, rng: np.random.Generator, near: Fit | None = None, count: int = MEMBERS
 ) -> Choice:
-    samples = sample(ExactLikelihood(model, data), effort, rng, near)
+    samples = sample(ExactLikelihood(model, data), effort, rng, near.optimum if near else None)
+    # True samples lose about half a unit for each parameter. Far worse ones have missed a peak so sharp that
+    # its top alone is the honest answer.
+    if near and np.median(samples.losses) > near.optimum.loss + model.space.free_count:
+        return point_choice(near)
     members = tuple(ExactPosterior(model, theta, data, jitter_for(len(data))) for theta in samples.thetas[:count])
     best = int(samples.losses.argmin())
     posterior = Mixture(members, np.full(len(members), 1 / len(members)))
@@ -107,6 +105,6 @@ def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
         close = [each for each in finalists if each.evidence > best.evidence - _HOPELESS][
             : _MOST_SAMPLED_KERNELS if len(data) <= _FEW_ROWS else 1
         ]
-        averaged = average([sampled_choice(each.model, data, _EFFORT, rng, each.optimum) for each in close])
+        averaged = average([sampled_choice(each.model, data, _EFFORT, rng, each) for each in close])
         return replace(choice, posterior=averaged.posterior, evidence=averaged.evidence)
     return choice
