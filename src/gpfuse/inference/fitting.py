@@ -1,7 +1,5 @@
 """A point estimate of the hyperparameters: starts are tried on few rows, and all rows get the last steps."""
 
-import math
-from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +9,14 @@ from gpfuse.inference.exact import ExactLikelihood, ExactPosterior, require_room
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.newton import Optimum, minimise
 from gpfuse.inference.objective import Objective
-from gpfuse.inference.periods import strongest_periods
+from gpfuse.inference.starts import first_starts, off_the_plateau, short_start
 from gpfuse.kernels.domain import SOURCE, Domain
-from gpfuse.numerics.neighbours import nearest_others
 from gpfuse.numerics.threads import threads_for
 
 _GROWTH = 2.2
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 70, 5
 # A middle stage only finds the next one's start.
 _SLACK_ON_THE_WAY = 4.0
-_VISIBLE_NOISE = 0.005
-_NEIGHBOUR_PAIRS = 200
 _PURE_LIKELIHOOD_TOLERANCE = 1e-6
 
 
@@ -87,66 +82,6 @@ def _stages(model: Model, data: Data) -> list[Data]:
     return [*(data.take(order[:size]) for size in sizes), data]
 
 
-def _starts(model: Model, data: Data) -> list[Array]:
-    space, parameters = model.space, model.blueprint.parameters
-    starts = [space.start]
-    for at in model.positions("period"):
-        each = parameters[at].input
-        if each is not None and not parameters[at].is_started:
-            peaks = strongest_periods(data.X[:, each.column], data.y, 2)
-            # The strongest wave may be an overtone of the true period.
-            periods = [peak.period * multiple for multiple in (1, 2) for peak in peaks]
-            starts = [starts[0].copy() for _ in periods[len(starts) :]] + starts
-            for start, period in zip(starts, periods, strict=False):
-                start[at] = np.clip(math.log(period), space.lower[at], space.upper[at])
-    if links := model.positions("rho"):
-        # A link shows most clearly once what it leaves over is taken to be smooth and exact.
-        smooth = starts[0].copy()
-        smooth[model.positions("length_scale")] += 1.5
-        smooth[model.positions("noise")] -= 9.0
-        signs = list(islice(product((1.0, -1.0), repeat=len(links)), 8))
-        starts = [start + sign @ np.eye(len(smooth))[links] for start in (*starts, smooth) for sign in signs]
-        starts = [np.clip(start, space.lower, space.upper) for start in starts]
-    return starts
-
-
-def _short_start(likelihood: ExactLikelihood, theta: Array) -> Array | None:
-    """A start with short length scales, if the fit may have written fine detail off as noise.
-
-    The signs are that most of the output is noise, or that neighbours' residuals agree.
-    """
-    model, data = likelihood.model, likelihood.data
-    noise, scales = model.positions("noise"), model.positions("length_scale")
-    if not scales or len(data) < 4:
-        return None
-    count = min(len(data), _NEIGHBOUR_PAIRS)
-    nearest, squared_distance = np.empty(count, dtype=np.int64), np.empty(count)
-    nearest_others(model.domain.unit_cube(data.X).T.copy(), count, nearest, squared_distance)
-    own, other = likelihood.alpha[:count], likelihood.alpha[nearest]  # α is proportional to the residuals
-    agree = own @ other > 3.5 * math.sqrt((own @ own) * (other @ other) / count)
-    all_noise = any(theta[at] > math.log(0.3 * model.domain.output_variance) for at in noise)
-    if not (agree or all_noise) or not np.isfinite(squared_distance).all():
-        return None
-    start, space = model.space.start.copy(), model.space
-    reach = 2.5 * math.sqrt(squared_distance.mean())
-    for at in scales:
-        each = model.blueprint.parameters[at].input
-        start[at] = min(space.centre[at] - 1, math.log(reach * each.span) if each else math.inf)
-    start[noise] = np.minimum(start[noise], theta[noise] - 3)
-    periods = model.positions("period")
-    start[periods] = theta[periods]
-    return np.clip(start, space.lower, space.upper)
-
-
-def _off_the_plateau(likelihood: ExactLikelihood, theta: Array) -> Array:
-    """Sparse rows cannot see a small noise, and once it is negligible nothing pulls it back up."""
-    model, theta = likelihood.model, theta.copy()
-    if len(noise := model.positions("noise")) == 1:
-        held_out_variance = 1 / np.mean(likelihood.alpha**2) if likelihood.alpha.any() else 1.0
-        theta[noise] = np.clip(math.log(_VISIBLE_NOISE * held_out_variance), theta[noise], model.space.upper[noise])
-    return theta
-
-
 def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None = None, most_steps: int = 100) -> Fit:
     """The most probable hyperparameters; with a `prior_weight` of 0, those of maximum likelihood.
 
@@ -156,7 +91,7 @@ def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None
     require_room(model, len(data))
     if not data.y.any() or not space.free_count:
         return _untuned(model, data)
-    starts = _starts(model, data) if start is None else [start]
+    starts = first_starts(model, data) if start is None else [start]
     for stage in _stages(model, data) if start is None else [data]:
         with threads_for(len(stage)):
             likelihood = ExactLikelihood(model, stage)
@@ -167,11 +102,11 @@ def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None
             best = min(
                 (minimise(objective, each, tolerance, most_steps) for each in starts), key=lambda found: found.loss
             )
-            if start is None and (short := _short_start(likelihood, best.theta)) is not None:
+            if start is None and (short := short_start(likelihood, best.theta)) is not None:
                 best = min(best, minimise(objective, short, tolerance), key=lambda found: found.loss)
             if stage is data:
                 return Fit(likelihood.posterior(best.theta), best)
-            starts = [_off_the_plateau(likelihood, best.theta)]
+            starts = [off_the_plateau(likelihood, best.theta)]
     raise AssertionError("the last stage holds all the rows")
 
 
