@@ -27,6 +27,13 @@ class NothingToRun(Exception):
     """The message says why."""
 
 
+def _share_left(after_this_run: float, target_cost: float, budget: float) -> float:
+    """Of the budget; none if it would not pay for another run on the target."""
+    if math.isinf(budget):
+        return 1.0
+    return after_this_run / budget if after_this_run >= target_cost else 0.0
+
+
 @dataclass(frozen=True)
 class Planner:
     space: Space
@@ -75,8 +82,7 @@ class Planner:
             elif self.robust is not None:
                 proposal = self.robust.propose(self.space, self.optimiser.outlook(history, rng), affordable, rng)
             else:
-                runs_left = (remaining - costs[target]) / costs[target]
-                left = 0.0 if runs_left < 1 else 1.0 if math.isinf(budget) else runs_left * costs[target] / budget
+                left = _share_left(remaining - costs[target], costs[target], budget)
                 proposal = self.optimiser.propose(history, affordable, left, rng)
         if proposal is None:
             raise NothingToRun("space exhausted")

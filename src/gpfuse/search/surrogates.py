@@ -82,7 +82,7 @@ def _jointly(beliefs: Beliefs, levels: list[Fit]) -> Fit:
     data = Data(
         np.vstack([at_source(part.X, at) for at, part in enumerate(parts)]), np.concatenate([p.y for p in parts])
     )
-    # Each source's own fit is a good start for its kernel and its noise; the links may have either sign.
+    # Each source's own fit is a good start for its kernel and its noise.
     own = [(level.optimum.theta, level.model.positions("noise")) for level in levels]
     kernels = np.concatenate([np.delete(theta, noise) for theta, noise in own])
     noises = np.concatenate([theta[noise] for theta, noise in own])

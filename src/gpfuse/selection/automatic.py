@@ -71,7 +71,7 @@ def _search(recipe: Recipe, first: Fit) -> tuple[list[Fit], tuple[Ranked, ...]]:
         finalists = [first]
         # If the winner fails on all rows, the best candidate that kept the first noise model gets its turn.
         plain = max((each for each in tried if each.model.noise is first.model.noise), key=lambda each: each.evidence)
-        for candidate in (tried[0], plain)[: 1 + (plain is not tried[0])]:
+        for candidate in [plain] if plain is tried[0] else [tried[0], plain]:
             if candidate.model is first.model:
                 break
             found = fit(candidate.model, data, start=candidate.optimum.theta, most_steps=_FINAL_STEPS)
@@ -92,9 +92,8 @@ def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
     found = fit(model, data, recipe.prior_weight)
     if found.optimum.curvature is None:  # nothing could be tuned
         return point_choice(found)
-    kept = found
-    if recipe.outliers:
-        data = (kept := without_outliers(found)).posterior.data
+    kept = without_outliers(found) if recipe.outliers else found
+    data = kept.posterior.data
     finalists, ranking = _search(recipe, kept) if recipe.kernel is None and np.ptp(data.y) else ([kept], ())
     best = finalists[0]
     if recipe.prior_weight < 1 and best is not found:
@@ -102,9 +101,8 @@ def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
     choice = replace(point_choice(best), ranking=ranking)
     is_needed = recipe.kernel is None and too_few_rows(best.model, len(data)) and np.ptp(data.y)
     if recipe.hyperparameters == "sample" or (recipe.hyperparameters == "auto" and is_needed):
-        close = [each for each in finalists if each.evidence > best.evidence - _HOPELESS][
-            : _MOST_SAMPLED_KERNELS if len(data) <= _FEW_ROWS else 1
-        ]
+        most = _MOST_SAMPLED_KERNELS if len(data) <= _FEW_ROWS else 1
+        close = [each for each in finalists if each.evidence > best.evidence - _HOPELESS][:most]
         averaged = average([sampled_choice(each.model, data, _EFFORT, rng, each) for each in close])
         return replace(choice, posterior=averaged.posterior, evidence=averaged.evidence)
     return choice
