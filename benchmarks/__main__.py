@@ -6,6 +6,7 @@ from pathlib import Path
 
 SUITES = (
     *("single", "automatic", "automatic_speed", "sources", "sources_speed", "large", "growth"),
+    *("fits", "uses", "commands"),
     *("search", "search_speed", "search_sources", "durability", "airfoil", "expectations"),
 )
 

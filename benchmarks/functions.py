@@ -90,3 +90,10 @@ def oscillator(X, steps=None):
 
 borehole = pair(mf2.borehole)[1]
 currin = pair(mf2.currin)[1]
+
+
+def ridges(X, seed=0):
+    """Smooth, of spread about 1, in any number of inputs, of which the first matter most."""
+    rng = np.random.default_rng(seed)
+    directions = rng.normal(size=(X.shape[1], 6)) * 4 / (1 + np.arange(X.shape[1])[:, None]) ** 1.2
+    return np.cos(X @ directions + rng.uniform(0, 2 * np.pi, 6)).sum(axis=1) / 3**0.5

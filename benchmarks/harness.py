@@ -59,6 +59,8 @@ def split_table(path, seed, most_rows=None):
 
 def show(title, rows):
     """Print rows (dicts) as a Markdown table."""
+    if not len(rows):
+        return
     frame = pd.DataFrame(rows).map(lambda cell: f"{cell:.3g}" if isinstance(cell, float) else str(cell))
     lines = [list(frame.columns), ["---"] * frame.shape[1], *frame.replace("nan", "").to_numpy().tolist()]
     print(f"\n{title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)

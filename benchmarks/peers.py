@@ -43,12 +43,13 @@ def scikit_learn(X, y, noisy=False):
     return predict
 
 
-def _fit_botorch(model, noisy=False):
+def fit_botorch(model, noisy=False, tune=True):
     import torch
     from botorch.fit import fit_gpytorch_mll
     from gpytorch.mlls import ExactMarginalLogLikelihood
 
-    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+    if tune:
+        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
 
     def predict(Z):
         with torch.no_grad():
@@ -62,23 +63,25 @@ def botorch(X, y, noisy=False):
     import torch
     from botorch.models import SingleTaskGP
 
-    return _fit_botorch(SingleTaskGP(torch.tensor(X), torch.tensor(y)[:, None]), noisy)
+    return fit_botorch(SingleTaskGP(torch.tensor(X), torch.tensor(y)[:, None]), noisy)
 
 
-def botorch_multitask(levels, noisy):
+def botorch_multitask(levels, noisy, tune=True):
     import torch
     from botorch.models import MultiTaskGP
 
     X = np.vstack([np.c_[X, np.full(len(X), task)] for task, (X, _) in enumerate(levels)])
     y = np.concatenate([y for _, y in levels])
     model = MultiTaskGP(torch.tensor(X), torch.tensor(y)[:, None], -1, output_tasks=[len(levels) - 1])
-    return _fit_botorch(model)
+    return fit_botorch(model, tune=tune)
 
 
-def smt_mfk(levels, noisy):
+def smt_mfk(levels, noisy, tune=True):
     from smt.applications.mfk import MFK
 
     model = MFK(theta0=[1.0] * levels[0][0].shape[1], eval_noise=noisy, print_global=False)
+    if not tune:
+        model.options["hyper_opt"] = "NoOp"
     for name, (X, y) in enumerate(levels[:-1]):
         model.set_training_values(X, y, name=name)
     model.set_training_values(*levels[-1])
@@ -87,12 +90,13 @@ def smt_mfk(levels, noisy):
     return lambda Z: (model.predict_values(Z).ravel(), np.sqrt(np.abs(model.predict_variances(Z))).ravel())
 
 
-def _emukit(build, levels):
+def _emukit(build, levels, tune=True):
     from emukit.multi_fidelity.convert_lists_to_array import convert_xy_lists_to_arrays
 
     model = build(*convert_xy_lists_to_arrays([X for X, _ in levels], [y[:, None] for _, y in levels]))
     with contextlib.redirect_stdout(io.StringIO()):
-        model.optimize()
+        if tune:
+            model.optimize()
 
     def predict(Z):
         mean, variance = model.predict(np.c_[Z, np.full(len(Z), len(levels) - 1)])
@@ -101,7 +105,7 @@ def _emukit(build, levels):
     return predict
 
 
-def emukit_linear(levels, noisy):
+def emukit_linear(levels, noisy, tune=True):
     import GPy
     from emukit.model_wrappers.gpy_model_wrappers import GPyMultiOutputWrapper
     from emukit.multi_fidelity.kernels import LinearMultiFidelityKernel
@@ -114,7 +118,7 @@ def emukit_linear(levels, noisy):
             likelihood.fix(0)
         return GPyMultiOutputWrapper(model, len(levels), n_optimization_restarts=5)
 
-    return _emukit(build, levels)
+    return _emukit(build, levels, tune)
 
 
 def emukit_nonlinear(levels, noisy):
@@ -138,6 +142,13 @@ SEVERAL = {
     "Emukit nonlinear": emukit_nonlinear,
     "BoTorch MultiTaskGP": botorch_multitask,
 }
+
+
+def untuned(levels):
+    """The models that predict in closed form, at their starting hyperparameters."""
+    return {
+        name: SEVERAL[name](levels, False, tune=False) for name in ("SMT MFK", "Emukit linear", "BoTorch MultiTaskGP")
+    }
 
 
 @remembered
