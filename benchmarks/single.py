@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 import gpfuse as gf
 from benchmarks import functions, peers
 from benchmarks.harness import geometric_mean, relative_error, show, split_table, timed
-from gpfuse.inference.exact import ExactLikelihood
+from gpfuse.inference.likelihood import ExactLikelihood
 from gpfuse.kernels import Matern52
 
 

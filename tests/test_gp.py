@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -271,3 +272,20 @@ def test_samples_of_an_exact_smooth_model_stay_within_its_error_bars(rows):
     for Z in (lin(400), lin(400, -0.3, 1.3), np.tile(lin(rows), (3, 1))):
         mean, std = gp.predict(Z, return_std=True)
         assert (np.abs(gp.sample(Z, 50) - mean[:, None]) <= 6 * std[:, None] + 1e-6).all()
+
+
+def test_an_exact_models_variance_is_right_far_below_the_priors():
+    X, scale = lin(30), Fraction(3, 2)
+
+    def kernel(a, b):
+        return 1 / (1 + (Fraction(a) - Fraction(b)) ** 2 / scale)
+
+    known = k.RationalQuadratic(k.Fixed(0.75**0.5), alpha=k.Fixed(1.0), variance=k.Fixed(1.0))
+    gp, Z = gf.GP(known, noise=1e-6, mean="zero").fit(X, X[:, 0]), np.c_[[0.31, 1.02, 1.1]]
+    # Gaussian elimination to 60 digits leaves the posterior covariance in the last rows.
+    points = np.r_[X, Z][:, 0].tolist()
+    matrix = np.array([[kernel(a, b) for b in points] for a in points]) + np.diag([Fraction(15, 10**13)] * 30 + [0] * 3)
+    for _ in X:
+        matrix = matrix[1:, 1:] - np.outer(matrix[1:, 0], matrix[0, 1:]) / matrix[0, 0]
+        matrix = np.frompyfunc(lambda entry: Fraction(round(entry * 10**60), 10**60), 1, 1)(matrix)
+    np.testing.assert_allclose(gp.predict(Z, return_std=True)[1] ** 2, matrix.diagonal().astype(float), rtol=0.01)

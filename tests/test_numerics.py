@@ -11,7 +11,7 @@ import gpfuse as gf
 from gpfuse import kernels as k
 from gpfuse.estimators.encoding import Encoder
 from gpfuse.fidelity.joint import joint_model
-from gpfuse.inference.exact import ExactLikelihood
+from gpfuse.inference.likelihood import ExactLikelihood
 from gpfuse.inference.model import Data, Model
 from gpfuse.kernels import Fixed, arma
 from gpfuse.kernels.domain import SOURCE, Domain

@@ -4,8 +4,8 @@ from problems import cauchy, coverage, relative_error, stacked, wavy
 
 import gpfuse as gf
 from gpfuse import kernels as k
-from gpfuse.inference.exact import ExactLikelihood
 from gpfuse.inference.inducing import InducingLikelihood
+from gpfuse.inference.likelihood import ExactLikelihood
 
 FIXED = k.Matern32(k.Fixed([0.7, 4.0]), variance=k.Fixed(2.0))
 LIMITS = [gf.Vecchia(neighbours=60, block=7), gf.Inducing(60, "vfe"), gf.Inducing(60, "fitc")]

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from gpfuse.inference.vecchia import Vecchia as Vecchia
     from gpfuse.report import plots as plots
     from gpfuse.report.model_page import write_report as write_report
-    from gpfuse.search.learning import suggest as suggest
     from gpfuse.search.space import Integer as Integer
     from gpfuse.search.space import Real as Real
+    from gpfuse.search.suggestions import suggest as suggest
     from gpfuse.selection.coordinate_descent import CoordinateDescent as CoordinateDescent
     from gpfuse.study.minimize import minimize as minimize
     from gpfuse.study.study import Study as Study
@@ -41,7 +41,7 @@ _HOMES = {
     "vote_kernels": "estimators.comparison",
     "Real": "search.space",
     "Integer": "search.space",
-    "suggest": "search.learning",
+    "suggest": "search.suggestions",
     "Study": "study.study",
     "minimize": "study.minimize",
     "Vecchia": "inference.vecchia",

@@ -59,7 +59,7 @@ def test_the_error_bar_is_that_of_the_posterior(unsure):
 
 def test_draws_beyond_the_anchors_have_the_right_variance(unsure):
     posterior, X = unsure.fitted_.outputs[0].posterior, unsure.encode(design(40)[7:])
-    draws = error_draws(posterior, X, 5, 20_000, np.random.default_rng(0))
+    draws = error_draws(posterior, X, *np.random.default_rng(0).standard_normal((2, 5, 20_000)))
     np.testing.assert_allclose(draws.var(axis=1), posterior.moments(X)[1], rtol=0.06)
 
 

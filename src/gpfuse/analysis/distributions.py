@@ -10,8 +10,8 @@ from scipy import stats
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.base import Surrogate
 from gpfuse.estimators.encoding import LARGEST_MAGNITUDE
+from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.kernels.domain import Input
 
 
@@ -111,4 +111,4 @@ def placeholder(each: Input) -> Any:
 
 def blank_row(model: Surrogate, source: Any = None) -> Array:
     """One encoded row of that source, shaped (1, columns), for its inputs to be overwritten."""
-    return model.encode(np.array([[placeholder(each) for each in fitted_inputs(model)]], dtype=object), source)
+    return model.encode({each.name: placeholder(each) for each in fitted_inputs(model)}, source)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpfuse import progress
 from gpfuse.analysis import quadrature
 from gpfuse.analysis.distributions import Distributions, fitted_inputs, placeholder
 from gpfuse.analysis.draws import error_draws
@@ -14,11 +13,12 @@ from gpfuse.analysis.statistics import LEAST_ERROR_IN_NODES, Statistic, statisti
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators.assessment import Z95
-from gpfuse.estimators.base import Surrogate
 from gpfuse.estimators.encoding import is_frame
+from gpfuse.estimators.fitted import Output
 from gpfuse.estimators.options import seed_from
-from gpfuse.inference.posterior import Posterior
-from gpfuse.kernels.domain import FIRST_INPUT, SOURCE, Input
+from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.kernels.domain import SOURCE, Input
+from gpfuse.numerics.threads import each_of
 
 MOST_EVALUATIONS = 2**28
 # A normal distribution always reaches past the data; it counts once this much of it does.
@@ -33,32 +33,40 @@ class Estimate(NamedTuple):
     upper: float
 
 
-def _quadrature_error(nodes: Array, values: Array, statistic: Statistic) -> float:
-    estimates = statistic.of(quadrature.by_replicate(values))
-    error = max(float(quadrature.standard_error(estimates)), statistic.resolution)
-    steps = np.count_nonzero(np.diff(np.sort(nodes[:, FIRST_INPUT:], axis=0), axis=0), axis=0)
-    if np.ptp(estimates) and not ((steps > 0) & (steps < len(nodes) // 2)).any():
-        return error
-    # With discrete inputs or a stepped g, replicates can all round one way. Allow for what one node can change.
-    extremes = np.quantile(values, [0.0, 0.5, 1.0], method="nearest")
-    with_one_more = statistic.of(np.vstack([np.tile(values[:, None], len(extremes)), extremes]))
-    return max(error, LEAST_ERROR_IN_NODES * float(np.ptp(with_one_more)))
+class _Averager:
+    """A statistic over one set of nodes. Every point gets the same random numbers, so that its answer is its own."""
 
+    def __init__(self, statistic: Statistic, nodes: Array, seed: int) -> None:
+        steps, rng = np.count_nonzero(np.diff(np.sort(nodes, axis=0), axis=0), axis=0), np.random.default_rng(seed)
+        self._statistic, self._is_discrete = statistic, ((steps > 0) & (steps < len(nodes) // 2)).any()
+        self._normals = rng.standard_normal((2, _ANCHORS, _DRAWS // 2))
+        self._blur = quadrature.normal_scores(_DRAWS, rng)
 
-def estimate(posterior: Posterior, offset: float, nodes: Array, statistic: Statistic, seed: int) -> Estimate:
-    """The statistic of `offset` + f over encoded rows that are laid out as `quadrature.unit_nodes` gives them."""
-    values = posterior.predict_mean(nodes) + offset
-    error = _quadrature_error(nodes, values, statistic)
-    if statistic.is_linear:
-        # The model's error is small, so fewer nodes average it well enough; too few overstate it.
-        head = nodes[: quadrature.FEWEST_NODES]
-        mean, std = values.mean(), np.sqrt(max(posterior.covariance(head, head).mean(), 0.0) + error**2)
-        return Estimate(mean, std, mean - Z95 * std, mean + Z95 * std)
-    rng = np.random.default_rng(seed)
-    draws = statistic.of(values[:, None] + error_draws(posterior, nodes, _ANCHORS, _DRAWS, rng))
-    blurred = draws + error * quadrature.normal_scores(_DRAWS, rng)
-    lower, upper = np.clip(np.quantile(blurred, [0.025, 0.975], method="weibull"), *statistic.bounds)
-    return Estimate(draws.mean(), np.hypot(draws.std(), error), lower, upper)
+    def _quadrature_error(self, values: Array) -> float:
+        estimates = self._statistic.of(quadrature.by_replicate(values))
+        error = max(float(quadrature.standard_error(estimates)), self._statistic.resolution)
+        if np.ptp(estimates) and not self._is_discrete:
+            return error
+        # With discrete inputs or a stepped g, replicates can all round one way. Allow for what one node can change.
+        extremes = np.quantile(values, [0.0, 0.5, 1.0], method="nearest")
+        with_one_more = self._statistic.of(np.vstack([np.tile(values[:, None], len(extremes)), extremes]))
+        return max(error, LEAST_ERROR_IN_NODES * float(np.ptp(with_one_more)))
+
+    def estimate(self, output: Output, rows: Array) -> Estimate:
+        """Over encoded rows that are laid out as `quadrature.unit_nodes` gives them."""
+        posterior, statistic = output.posterior, self._statistic
+        values = posterior.predict_mean(rows) + output.offsets[int(rows[0, SOURCE])]
+        error = self._quadrature_error(values)
+        if statistic.is_linear:
+            # The model's error is small, so fewer nodes average it well enough; too few overstate it.
+            head = rows[: quadrature.FEWEST_NODES]
+            mean, std = values.mean(), np.sqrt(max(posterior.covariance(head, head).mean(), 0.0) + error**2)
+            return Estimate(mean, std, mean - Z95 * std, mean + Z95 * std)
+        errors = error_draws(posterior, rows, *self._normals)
+        draws = np.r_[statistic.of(values[:, None] + errors), statistic.of(values[:, None] - errors)]
+        blurred = draws + error * self._blur
+        lower, upper = np.clip(np.quantile(blurred, [0.025, 0.975], method="weibull"), *statistic.bounds)
+        return Estimate(draws.mean(), np.hypot(draws.std(), error), lower, upper)
 
 
 def _completed(X: Any, inputs: tuple[Input, ...], design: list[Input], has_names: bool) -> pd.DataFrame:
@@ -119,15 +127,17 @@ def expectation(
     table = _completed(X, inputs, design, state.encoder.has_names)
     if len(table) * nodes > MOST_EVALUATIONS:
         raise InputError(f"With {nodes:,} nodes the limit is {MOST_EVALUATIONS // nodes:,} points, not {len(table):,}.")
-    results: list[list[Any]] = []
-    for point in model.encode(table, source):
-        progress.report(f"{len(results):,} points done")
-        # Every point gets the same nodes and the same seed, so that its answer is its own.
-        rows, own = np.tile(point, (nodes, 1)), int(point[SOURCE])
-        rows[:, distributions.columns] = values
-        estimates = [estimate(each.posterior, each.offsets[own], rows, chosen, seed) for each in state.outputs]
-        outside = model.extrapolating(state.encoder.decode(rows), state.sources[own]).mean()
-        results.append([*np.ravel(estimates), outside, outside > TOLERATED_OUTSIDE])
+    points, averager, columns = model.encode(table, source), _Averager(chosen, values, seed), distributions.columns
+
+    def result(at: int) -> list[Any]:
+        rows = np.repeat(points[at, None], nodes, axis=0)
+        rows[:, columns] = values
+        outside = state.extrapolating(rows).mean()
+        estimates = [number for output in state.outputs for number in averager.estimate(output, rows)]
+        return [*estimates, outside, outside > TOLERATED_OUTSIDE]
+
+    may_share = not callable(statistic) and all(output.posterior.suits_threads for output in state.outputs)
+    results = each_of(result, len(points), "points", may_share)
     prefixes = [f"{each.name}_" for each in state.outputs] if len(state.outputs) > 1 else [""]
-    columns = [prefix + field for prefix in prefixes for field in Estimate._fields]
-    return pd.DataFrame(results, index=table.index, columns=[*columns, "outside", "extrapolating"])
+    headings = [prefix + field for prefix in prefixes for field in Estimate._fields]
+    return pd.DataFrame(results, index=table.index, columns=[*headings, "outside", "extrapolating"])

@@ -1,22 +1,21 @@
 """Sobol indices: the share of an output's variance that each input causes, alone and in all."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpfuse import progress
 from gpfuse.analysis import quadrature
 from gpfuse.analysis.distributions import Distributions, blank_row, fitted_inputs
 from gpfuse.analysis.draws import error_draws
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.base import Surrogate
-from gpfuse.estimators.fitted import Output
 from gpfuse.estimators.options import seed_from
+from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.inference.posterior import Posterior
-from gpfuse.kernels.domain import SOURCE, Input
+from gpfuse.kernels.domain import Input
+from gpfuse.numerics.threads import each_of
 
 MOST_INPUTS = 200
 _DRAWN_NODES, _DRAWS = 128, 1000
@@ -36,33 +35,26 @@ def _shares(variances: Array) -> Array:
     return np.divide(variances[:2], variances[2], out=np.zeros_like(variances[:2]), where=variances[2] > 0)
 
 
-def _indices(posterior: Posterior, A: Array, B: Array, inputs: tuple[Input, ...], seed: int) -> Iterator[Array]:
+def _indices(posterior: Posterior, A: Array, B: Array, inputs: tuple[Input, ...], seed: int) -> list[Array]:
     """For each input, the numbers that `_COLUMNS` names."""
     a, b, rng = posterior.predict_mean(A), posterior.predict_mean(B), np.random.default_rng(seed)
-    for each in inputs:
-        progress.report(f"sensitivity to {each.name}")
-        mixed = A.copy()
-        mixed[:, each.columns] = B[:, each.columns]
+    normals, blur = rng.standard_normal((3 * _DRAWN_NODES, _DRAWS // 2)), quadrature.normal_scores(_DRAWS, rng)
+
+    def of(at: int) -> Array:
+        mixed, columns = A.copy(), inputs[at].columns
+        mixed[:, columns] = B[:, columns]
         if np.array_equal(mixed, A):
-            yield np.zeros(len(_COLUMNS))
-            continue
+            return np.zeros(len(_COLUMNS))
         means = np.array([a, b, posterior.predict_mean(mixed)])
         # All nodes serve the mean. A few tell how far each draw of the function moves the variances from the mean's.
         few, rows = means[:, :_DRAWN_NODES, None], np.vstack([X[:_DRAWN_NODES] for X in (A, B, mixed)])
-        errors = error_draws(posterior, rows, len(rows), _DRAWS, rng).reshape(3, _DRAWN_NODES, _DRAWS)
-        draws = _shares(_variances(*means)[:, None] + _variances(*(few + errors)) - _variances(*few))
-        error = quadrature.standard_error(_shares(_variances(*map(quadrature.by_replicate, means))))
-        draws += error[:, None] * quadrature.normal_scores(_DRAWS, rng)
-        yield np.clip(np.quantile(draws, [0.5, 0.025, 0.975], axis=1).T.ravel(), 0.0, 1.0)
+        errors = error_draws(posterior, rows, normals, normals).reshape(3, _DRAWN_NODES, -1)
+        drawn = np.hstack([_variances(*(few + errors)), _variances(*(few - errors))])
+        draws = _shares(_variances(*means)[:, None] + drawn - _variances(*few))
+        draws += quadrature.standard_error(_shares(_variances(*map(quadrature.by_replicate, means))))[:, None] * blur
+        return np.clip(np.quantile(draws, [0.5, 0.025, 0.975], axis=1).T.ravel(), 0.0, 1.0)
 
-
-def find_output(model: Surrogate, key: Any) -> Output:
-    """By name or by position; the first for None."""
-    outputs = model._state.outputs
-    for position, each in enumerate(outputs):
-        if key in (None, each.name, position):
-            return each
-    raise InputError(f"The model has no output {key!r}; its outputs are {', '.join(each.name for each in outputs)}.")
+    return each_of(of, len(inputs), "inputs", posterior.suits_threads)
 
 
 def sobol(
@@ -87,15 +79,13 @@ def sobol(
     inputs, seed = fitted_inputs(model), seed_from(random_state)
     if len(inputs) > MOST_INPUTS:
         raise InputError(f"Sobol indices are limited to {MOST_INPUTS} inputs, and the model has {len(inputs):,}.")
-    outputs = model.fitted_.outputs if output is None else (find_output(model, output),)
+    outputs = model.fitted_.outputs if output is None else (model.fitted_.output(output),)
     distributions = Distributions.given(inputs, {} if uncertain is None else uncertain).or_uniform(inputs)
     levels = quadrature.unit_nodes(nodes, 2 * len(inputs), np.random.default_rng(seed))
     A, B = np.tile(blank_row(model, source), (2, nodes, 1))
     A[:, distributions.columns], B[:, distributions.columns] = map(distributions.values, np.hsplit(levels, 2))
     index, tables = pd.Index([each.name for each in inputs], name="input"), []
     for own in outputs:
-        seen = own.posterior.data.X[own.posterior.data.X[:, SOURCE] == A[0, SOURCE]]
-        beyond = (seen.min(axis=0) > A) | (seen.max(axis=0) < A)
-        table = pd.DataFrame(list(_indices(own.posterior, A, B, inputs, seed)), index, _COLUMNS)
+        beyond, table = own.beyond(A), pd.DataFrame(_indices(own.posterior, A, B, inputs, seed), index, _COLUMNS)
         tables.append(table.assign(outside=[beyond[:, each.columns].any(axis=1).mean() for each in inputs]))
     return tables[0] if len(tables) == 1 else pd.concat(tables, keys=[own.name for own in outputs], names=["output"])

@@ -38,6 +38,14 @@ def _average_of(g: Callable[[Array], Any]) -> Callable[[Array], Array]:
     return average
 
 
+def _quantile(values: Array, level: float) -> Array:
+    """Hazen's, whose positions are the midpoints of equal strata. One partition is far faster than np.quantile's."""
+    position = min(max(level * len(values) - 0.5, 0.0), len(values) - 1.0)
+    below = min(int(position), len(values) - 2)
+    parted = np.partition(values, below, axis=0)
+    return parted[below] + (position - below) * (parted[below + 1 :].min(axis=0) - parted[below])
+
+
 def statistic_for(statistic: Any, level: Any, limit: Any, nodes: int) -> Statistic:
     name = None if callable(statistic) else one_of("statistic", statistic, NAMES)
     for option, value, owner in (("level", level, "quantile"), ("limit", limit, "exceedance")):
@@ -51,8 +59,7 @@ def statistic_for(statistic: Any, level: Any, limit: Any, nodes: int) -> Statist
         if min(level, 1 - level) * nodes < REPLICATES:
             needed = REPLICATES / min(level, 1 - level)
             raise InputError(f"The quantile at {level} needs at least {needed:,.0f} nodes, not {nodes:,}.")
-        # Hazen's positions are the midpoints of equal strata, as the nodes are on average.
-        return Statistic(lambda values: np.quantile(values, level, axis=0, method="hazen"))
+        return Statistic(lambda values: _quantile(values, level))
     if name == "exceedance":
         return Statistic(
             lambda values: (values > limit).mean(axis=0), bounds=(0.0, 1.0), resolution=LEAST_ERROR_IN_NODES / nodes

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from gpfuse.cli import options
 from gpfuse.cli.console import require_output, say, showing_progress
 from gpfuse.cli.options import text
-from gpfuse.cli.using import Source, source_named
+from gpfuse.cli.using import Source, open_model, source_named
 from gpfuse.errors import InputError
 
 Uncertain = Annotated[
@@ -56,12 +56,12 @@ def expect(
     """Average over uncertain inputs; CSV with the statistic and its 95% interval at each point."""
     import pandas as pd
 
-    from gpfuse import expectation, load
+    from gpfuse import expectation
     from gpfuse.cli.predictions import write_blocks
     from gpfuse.cli.runs import open_table, read_inputs
 
     require_output(out, [model_file, points or model_file])
-    model = load(model_file)
+    model = open_model(model_file)
     if not (laws := _distributions(model, uncertain)):
         raise InputError("Say which inputs are uncertain, as in --uncertain 'load=norm(10,2)'.")
     design = tuple(each for each in model.fitted_.encoder.inputs if each.name not in laws)
@@ -93,7 +93,7 @@ def sobol(
     from gpfuse.cli.predictions import write_blocks
 
     require_output(out, [model_file])
-    model = gpfuse.load(model_file)
+    model = open_model(model_file)
     laws, label = _distributions(model, uncertain), source_named(model, source)
     with showing_progress("Analysing"):
         table = gpfuse.sobol(model, laws, source=label, nodes=nodes, random_state=seed).reset_index()

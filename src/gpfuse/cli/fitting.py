@@ -1,8 +1,9 @@
 """The commands that learn from a table of runs."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -33,11 +34,13 @@ def fit(
     seed: options.Seed = 0,
 ) -> None:
     """Fit a model to runs, and print what it learned."""
-    from gpfuse import GP, MultiFidelityGP
     from gpfuse.cli.choices import parse_kernel, parse_noise
     from gpfuse.cli.runs import Layout, matching, read_runs, split_argument
     from gpfuse.estimators.observations import ConflictingRows
+    from gpfuse.estimators.options import Options
     from gpfuse.estimators.summary import summarise
+    from gpfuse.estimators.surrogate import Surrogate
+    from gpfuse.estimators.training import train
 
     for path in (save, report):
         require_output(path, [split_argument(argument)[1] for argument in files])
@@ -45,9 +48,7 @@ def fit(
         raise InputError("--save and --report name the same file.")
     runs = read_runs(files, Layout(inputs, output, source, source_columns, categorical, noise_column, time, rename))
     labels = [] if runs.source is None else runs.source.unique().tolist()
-    shared = {"kernel": parse_kernel(kernel), "noise": parse_noise(noise or [], labels), "solver": solver}
-    model: Any = GP(random_state=seed, **shared)
-    y, extras = runs.y, {"y_std": runs.y_std, "time": runs.time}
+    y, chosen = runs.y, Options(parse_kernel(kernel), parse_noise(noise or [], labels), solver, seed)
     if runs.source is not None:
         ordered = [matching(label, labels, "source") for label in split_list(order)] or None
         target = matching(target, labels, "source") if target else ordered[-1] if ordered else None
@@ -55,13 +56,12 @@ def fit(
             raise InputError(f"Say which source is the accurate one with --target: {', '.join(labels[:12])}.")
         if source_columns:
             y = y.rename(next(part.outputs[0] for part in runs.parts if target in (None, part.label)))
-        model = MultiFidelityGP(target, structure, ordered, random_state=seed, **shared)
-        extras["source"] = runs.source
+        chosen = replace(chosen, target=target, structure=structure, order=ordered)
     elif target or order or structure != "auto":
         raise InputError("--target, --order and --structure need sources: use --source COLUMN or label=file.")
     with showing_progress("Fitting"):
         try:
-            model.fit(runs.X, y, **extras)
+            model = Surrogate(train(chosen, runs.X, y, runs.source, runs.y_std, runs.time, may_have_gaps=True))
         except ConflictingRows as conflict:
             places = " and ".join(map(runs.place, conflict.rows))
             raise InputError(

@@ -14,8 +14,8 @@ from gpfuse.cli.console import say, split_list
 from gpfuse.cli.runs import read_inputs, renamed, successful
 from gpfuse.errors import InputError
 from gpfuse.estimators.assessment import Z95, Accuracy
-from gpfuse.estimators.base import Surrogate
 from gpfuse.estimators.summary import accuracy_text
+from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.files import replacing
 from gpfuse.tables import Table, read_blocks, write_csv
 from gpfuse.tables.cells import spelling_key
@@ -84,11 +84,13 @@ def checked(model: Surrogate, table: Table, output: str | None, source: Any) -> 
     X, lines = read_inputs(table, state.encoder.inputs), []
     beyond = model.extrapolating(X, source)
     for name, mean, std in zip(names, *_columns(model, X, source, noisy=True), strict=True):
-        actual = table.numbers(name)
-        lines += [f"{name}: {accuracy_text(Accuracy(actual, mean, std))}", "Worst rows:"]
+        actual = table.numbers(name, allow_empty=True)
+        if not len(given := np.flatnonzero(~np.isnan(actual))):
+            raise InputError(f"{table.path} has no row with a value for {name}.")
+        lines += [f"{name}: {accuracy_text(Accuracy(actual[given], mean[given], std[given]))}", "Worst rows:"]
         lines += [
             f"  line {table.lines[row]}: {actual[row]:.6g}, predicted {mean[row]:.6g} ± {Z95 * std[row]:.3g}"
             + " (extrapolating)" * int(beyond[row])
-            for row in np.argsort(-np.abs(actual - mean))[:_WORST_ROWS]
+            for row in given[np.argsort(-np.abs(actual - mean)[given])[:_WORST_ROWS]]
         ]
     return "\n".join([*lines, f"Extrapolating: {beyond.sum():,} of {len(table):,} rows"])

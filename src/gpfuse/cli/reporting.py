@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from gpfuse.cli.console import require_output, say, showing_progress
 from gpfuse.cli.options import text
+from gpfuse.cli.using import open_model
 
 
 def report(
@@ -15,7 +16,7 @@ def report(
     title: Annotated[str | None, text("The page's heading.")] = None,
 ) -> None:
     """Write one HTML page: how good a model is and where not to trust it, or what a study found."""
-    from gpfuse import load, write_report
+    from gpfuse import write_report
 
     out, runs = out or file.with_suffix(".html"), file.with_suffix(".db")
     subject: Any
@@ -26,7 +27,7 @@ def report(
         settings, subject = study_files.load(file, with_runs=runs.exists())
         budget = settings.budget
     else:
-        subject, budget = load(file), None
+        subject, budget = open_model(file), None
         require_output(out, [file])
     with showing_progress("Reporting"):
         write_report(subject, out, title=title, budget=budget)

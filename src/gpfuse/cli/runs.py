@@ -62,15 +62,21 @@ def read_inputs(table: Table, inputs: tuple[Input, ...]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def successful(table: Table, outputs: list[str], what: str = "") -> Table:
-    """A row with an empty output is a failed run: it is reported and left out."""
-    failed = np.isnan(sum((table.numbers(name, allow_empty=True) for name in outputs), np.zeros(len(table))))
-    if failed.all():
-        raise InputError(f"{table.path} has no row with a value for {' and '.join(outputs)}.")
-    if failed.any():
-        lines = ", ".join(map(str, table.lines[failed][:10])) + ", …" * int(failed.sum() > 10)
-        count = f"{failed.sum():,} {what or 'failed run'}{'s' * int(failed.sum() > 1)}"
-        say(f"{table.path}: left out {count} with no {' or '.join(outputs)} (line {lines}).")
+def successful(table: Table, outputs: list[str], what: str = "failed run") -> Table:
+    """A row with no output is a failed run: it is reported and left out. One with some serves for those."""
+
+    def tell(rows: np.ndarray, noun: str, names: list[str], scope: str = "") -> None:
+        if rows.any():
+            lines = ", ".join(map(str, table.lines[rows][:10])) + ", …" * int(rows.sum() > 10)
+            count = f"{rows.sum():,} {noun}{'s' * int(rows.sum() > 1)}"
+            say(f"{table.path}: left out {count} with no {' or '.join(names)}{scope} (line {lines}).")
+
+    gaps = np.isnan([table.numbers(name, allow_empty=True) for name in outputs])
+    if (failed := np.logical_and.reduce(gaps)).all():
+        raise InputError(f"{table.path} has no row with a value for {' or '.join(outputs)}.")
+    tell(failed, what, outputs)
+    for name, own in zip(outputs, gaps, strict=True):
+        tell(own & ~failed, "run", [name], ", for that output only")
     return table.select(~failed)
 
 
@@ -182,7 +188,7 @@ def read_runs(arguments: list[str], layout: Layout) -> Runs:
         if 0 < len(lone := counts.index[counts == 1]) <= len(counts) / 2:
             labels = ", ".join(map(repr, lone[:5]))
             say(f"Column {name!r} has only one run for {labels}; is that a typo or a totals row?")
-    values = np.hstack([[part.table.numbers(name) for name in part.outputs] for part in parts])
+    values = np.hstack([[part.table.numbers(name, allow_empty=True) for name in part.outputs] for part in parts])
     y = pd.DataFrame(values.T, columns=parts[-1].outputs)
     source = y_std = None
     if layout.source:

@@ -7,10 +7,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from gpfuse.cli import options
-from gpfuse.cli.console import require_output, showing_progress
+from gpfuse.cli.console import require_output, say, showing_progress
 from gpfuse.cli.options import text
 
 Source = Annotated[str | None, text("Answer for this source, not the target.", "LABEL")]
+
+
+def open_model(path: Path) -> Any:
+    from gpfuse.estimators.saving import read_model
+    from gpfuse.estimators.surrogate import Surrogate
+
+    return Surrogate(read_model(path))
 
 
 def source_named(model: Any, label: str | None) -> Any:
@@ -28,11 +35,10 @@ def predict(
     out: options.OutFile = None,
 ) -> None:
     """Predict at points; CSV with the inputs, mean, std, the 95% interval and extrapolating."""
-    from gpfuse import load
     from gpfuse.cli.predictions import prediction_blocks, write_blocks
 
     require_output(out, [model_file, points])
-    model = load(model_file)
+    model = open_model(model_file)
     with showing_progress("Predicting"):
         write_blocks(prediction_blocks(model, points, rename, source_named(model, source), noisy), out)
 
@@ -45,11 +51,10 @@ def check(
     rename: options.Rename = None,
 ) -> None:
     """Compare a model with held-out runs: error, coverage and the worst rows."""
-    from gpfuse import load
     from gpfuse.cli.predictions import checked
     from gpfuse.cli.runs import open_table
 
-    model = load(model_file)
+    model = open_model(model_file)
     print(checked(model, open_table(runs, rename), output, source_named(model, source)))
 
 
@@ -69,8 +74,10 @@ def suggest(
     from gpfuse.cli.runs import read_inputs
     from gpfuse.tables import read_table, write_csv
 
-    model = gpfuse.load(model_file)
+    model = open_model(model_file)
     points = None if candidates is None else read_inputs(read_table(candidates), model.fitted_.encoder.inputs)
     with showing_progress("Choosing"):
         runs = gpfuse.suggest(model, count, parse_costs(costs, model.fitted_.sources), points, method, seed)
     write_csv(runs, sys.stdout)
+    if beyond := model.extrapolating(runs.iloc[:, : model.n_features_in_]).sum():
+        say(f"{beyond:,} of {len(runs):,} lie outside the range of the accurate runs; check that they can be run.")

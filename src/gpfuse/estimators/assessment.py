@@ -8,8 +8,9 @@ import numpy as np
 
 from gpfuse import progress
 from gpfuse.arrays import Array
-from gpfuse.estimators.base import Surrogate
 from gpfuse.estimators.fitted import Fitted, Output
+from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.fidelity.levels import fit_sources
 from gpfuse.inference.fitting import subset_order
 from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
@@ -51,10 +52,9 @@ class Help(NamedTuple):
 
 @dataclass(frozen=True)
 class Assessment:
-    name: str
+    output: Output
     rows: dict[Any, int]
     """Used from each source."""
-    outliers: list[int]
     accuracy: Accuracy
     """The target's, by leave-one-out."""
     importance: dict[str, float]
@@ -105,7 +105,9 @@ def _help(model: Surrogate, output: Output, source: int, with_it: Accuracy) -> H
     X[:, SOURCE] -= X[:, SOURCE] > source
     recipes = output.recipes[:source] + output.recipes[source + 1 :]
     domains = [Domain(inputs, 1.0).for_output(data.y[X[:, SOURCE] == index]) for index in range(len(recipes))]
-    without = _accuracy(model.learn(recipes, domains, Data(X, data.y))[0], len(recipes) - 1, output.offsets[-1])
+    options = model.fitted_.options
+    refitted = fit_sources(options.structure, recipes, domains, Data(X, data.y), options.order is not None)[0]
+    without = _accuracy(refitted, len(recipes) - 1, output.offsets[-1])
     return Help(label, without.error, _verdict(with_it, without))
 
 
@@ -127,9 +129,8 @@ def _assess(model: Surrogate) -> list[Assessment]:
         accuracy = _accuracy(output.posterior, target, output.offsets[-1])
         assessments.append(
             Assessment(
-                output.name,
+                output,
                 dict(zip(state.sources, np.bincount(X[:, SOURCE].astype(int)).tolist(), strict=True)),
-                np.setdiff1d(np.arange(state.rows), X[:, ROW].astype(int)).tolist(),
                 accuracy,
                 _importance(output.posterior, Domain(state.encoder.inputs, 1.0), target),
                 [_help(model, output, source, accuracy) for source in range(target)],

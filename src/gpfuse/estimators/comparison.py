@@ -8,8 +8,9 @@ import pandas as pd
 
 from gpfuse import progress
 from gpfuse.errors import InputError
-from gpfuse.estimators.gp import GP
-from gpfuse.estimators.options import seed_from
+from gpfuse.estimators.options import Options, seed_from
+from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.estimators.training import train
 from gpfuse.inference.exact import ExactPosterior
 from gpfuse.inference.model import Data
 from gpfuse.kernels import Exponential, Gaussian, Kernel, Matern32, Matern52, RationalQuadratic
@@ -34,11 +35,11 @@ def _named(kernels: Kernels) -> dict[str, Kernel]:
     return named
 
 
-def _fitted(kernels: Kernels, X: Any, y: Any, options: dict[str, Any]) -> dict[str, GP]:
+def _fitted(kernels: Kernels, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Surrogate]:
     if np.ndim(y) != 1:
         raise InputError("Kernels are compared on one output at a time; y must have one dimension.")
     options = {**options, "solver": "exact"}
-    return {name: GP(kernel, **options).fit(X, y) for name, kernel in _named(kernels).items()}
+    return {name: Surrogate(train(Options(kernel, **options), X, y)) for name, kernel in _named(kernels).items()}
 
 
 def _exact(posterior: Any) -> ExactPosterior:
@@ -47,7 +48,7 @@ def _exact(posterior: Any) -> ExactPosterior:
     return posterior
 
 
-def _refitted(gp: GP, training: Data) -> ExactPosterior:
+def _refitted(gp: Surrogate, training: Data) -> ExactPosterior:
     output = gp.fitted_.outputs[0]
     return _exact(choose(output.recipes[0], output.posterior.domain, training).posterior)
 
@@ -104,4 +105,4 @@ def vote_kernels(
             training, held = split(gp.fitted_.outputs[0].posterior.data, np.random.default_rng([seed, index]))
             losses.append(scorer.loss(scorer.score(_refitted(gp, training), held)))
         tally.iloc[int(np.argmin(losses))] += 1
-    return Vote(models[tally.idxmax()].kernel, tally.sort_values(ascending=False, kind="stable"))  # type: ignore[arg-type]
+    return Vote(models[tally.idxmax()].fitted_.options.kernel, tally.sort_values(ascending=False, kind="stable"))

@@ -2,10 +2,10 @@
 
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
@@ -21,7 +21,7 @@ def is_frame(X: Any) -> bool:
 
 
 def require_finite(values: Array, what: str, column_names: list[str] | None = None) -> None:
-    if not np.abs(values).max(initial=0.0) < LARGEST_MAGNITUDE:
+    if not np.abs(values).max() < LARGEST_MAGNITUDE:
         row, *column = np.argwhere(~(np.abs(values) < LARGEST_MAGNITUDE))[0]
         value = values[row, *column]
         where = f"row {row}" + (f", column {column_names[column[0]] if column_names else column[0]}" if column else "")
@@ -30,12 +30,26 @@ def require_finite(values: Array, what: str, column_names: list[str] | None = No
 
 
 def checked_array(values: Any, name: str, **options: Any) -> np.ndarray:
+    from sklearn.utils import check_array
+
     if np.ma.is_masked(values):
         raise InputError(f"{name} is masked in row {np.argwhere(values.mask)[0, 0]}; drop or fill that row.")
     try:
         return check_array(values, ensure_all_finite=False, input_name=name, **options)
     except ValueError as error:
         raise InputError(f"{name} cannot be used: {error}") from None
+
+
+def _as_table(X: Any) -> Any:
+    """A dict holds columns, or one point as a trial's params do."""
+    if type(X) is not dict:  # a sparse matrix may be a subclass
+        return X
+    import pandas as pd
+
+    try:
+        return pd.DataFrame(X if any(map(np.ndim, X.values())) else [X])
+    except ValueError as error:
+        raise InputError(f"X cannot be used: {error}.") from None
 
 
 def _split(X: Any) -> tuple[list[str] | None, Array | list[Any]]:
@@ -94,9 +108,29 @@ class Encoder:
     inputs: tuple[Input, ...]
     has_names: bool
 
+    @cached_property
+    def _names(self) -> list[str]:
+        return [each.name for each in self.inputs]
+
+    @cached_property
+    def _column_names(self) -> list[str]:
+        return [each.name for each in self.inputs for _ in each.columns]
+
+    @cached_property
+    def _has_categories(self) -> bool:
+        return any(each.categories for each in self.inputs)
+
+    def blank(self, rows: int) -> Array:
+        """Encoded rows of the first source, whose inputs are yet to be set."""
+        out = np.zeros((rows, FIRST_INPUT + len(self._column_names)))
+        out[:, KNOWN_VARIANCE] = np.nan
+        if rows > 1:
+            out[:, ROW] = out[:, STEP] = np.arange(rows)
+        return out
+
     @classmethod
     def learn(cls, X: Any) -> tuple["Encoder", Array]:
-        names, columns = _split(X)
+        names, columns = _split(_as_table(X))
         count = len(columns) if isinstance(columns, list) else columns.shape[1]
         inputs, at = [], FIRST_INPUT
         for index, name in enumerate(names or [f"x{index}" for index in range(count)]):
@@ -117,10 +151,11 @@ class Encoder:
 
     def encode(self, X: Any, owner: str = "the model") -> Array:
         """Columns are matched by name where both sides have names, and otherwise by position."""
+        X = _as_table(X)
         if self.has_names and is_frame(X):
             if missing := [each.name for each in self.inputs if each.name not in X.columns]:
                 raise InputError(f"X has no column {missing[0]!r}; its columns are {', '.join(map(str, X.columns))}.")
-            X = X[[each.name for each in self.inputs]]
+            X = X if list(X.columns) == self._names else X[self._names]
         columns = _split(X)[1]
         count = len(columns) if isinstance(columns, list) else columns.shape[1]
         if count != len(self.inputs):
@@ -129,18 +164,17 @@ class Encoder:
 
     def _fill(self, columns: Array | list[Any]) -> Array:
         rows = len(columns[0]) if isinstance(columns, list) else len(columns)
-        out = np.zeros((rows, self.inputs[-1].columns.stop))
-        out[:, ROW] = out[:, STEP] = np.arange(rows)
-        out[:, KNOWN_VARIANCE] = np.nan
-        if isinstance(columns, list) or any(each.categories for each in self.inputs):
+        out = self.blank(rows)
+        if isinstance(columns, list) or self._has_categories:
             for each, column in zip(self.inputs, columns if isinstance(columns, list) else columns.T, strict=True):
                 if each.categories:
                     out[np.arange(rows), each.column + _codes(each, column)] = 1.0
                 else:
                     out[:, each.column] = _numbers(column, each.name)
+            columns = out[:, FIRST_INPUT:]
         else:
             out[:, FIRST_INPUT:] = columns
-        require_finite(out[:, FIRST_INPUT:], "X", [each.name for each in self.inputs for _ in each.columns])
+        require_finite(columns, "X", self._column_names)
         return out
 
     def decode(self, X: Array) -> Any:

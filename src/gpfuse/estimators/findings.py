@@ -10,8 +10,7 @@ from gpfuse.fidelity.joint import Chain, links_of
 from gpfuse.fidelity.links import PARTS, Part
 from gpfuse.fidelity.stacked import Stacked
 from gpfuse.inference.covariance import Covariance
-from gpfuse.inference.exact import ExactPosterior
-from gpfuse.inference.mixture import Mixture, weighted_members
+from gpfuse.inference.mixture import Mixture, as_mixture
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels import ARMA
 from gpfuse.kernels.domain import SOURCE
@@ -23,8 +22,7 @@ _NEGLIGIBLE = 0.03
 
 
 def kernel_text(choice: Choice) -> str:
-    count = len(weighted_members(choice.posterior))
-    return choice.model.formula() + (", averaged over sampled hyperparameters" if count > 1 else "")
+    return choice.model.formula() + ", averaged over sampled hyperparameters" * isinstance(choice.posterior, Mixture)
 
 
 def parameters_text(choice: Choice, field: str) -> str:
@@ -42,9 +40,10 @@ def parameters_text(choice: Choice, field: str) -> str:
 
 
 def runners_up_text(choice: Choice) -> str:
-    seen, best = {each.formula for each in choice.ranking[:1]}, choice.ranking[:1]
-    others = [each for each in choice.ranking if not (each.formula in seen or seen.add(each.formula))]  # type: ignore[func-returns-value]
-    return "; ".join(f"{each.formula} ({each.evidence - best[0].evidence:+.1f})" for each in others[:3])
+    leads: dict[str, float] = {}
+    for formula, evidence in choice.ranking:
+        leads.setdefault(formula, evidence - choice.ranking[0].evidence)
+    return "; ".join(f"{formula} ({lead:+.1f})" for formula, lead in list(leads.items())[1:4])
 
 
 def arma_coefficients(choice: Choice, noise: ARMA, skip: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -70,16 +69,16 @@ def noise_text(output: Output, source: int) -> str:
 
 def _part_odds(top: Posterior) -> dict[tuple[str, int | None], float]:
     odds: dict[tuple[str, int | None], float] = defaultdict(float)
-    for weight, member in weighted_members(top):
-        assert isinstance(member, ExactPosterior)
+    for weight, member in zip(as_mixture(top).weights, as_mixture(top).members, strict=True):
         model = member.model
         leaves, X = model.kernel.leaves(), member.data.X
         for at, each in enumerate(model.blueprint.parameters):
-            if 0 <= each.owner < len(leaves) and isinstance(part := leaves[each.owner], Part):
+            is_on = 0 <= each.owner < len(leaves) and np.isfinite(member.theta[at])
+            if is_on and isinstance(part := leaves[each.owner], Part):
                 without = member.theta.copy()
                 without[at] = -np.inf
-                rest = Covariance(model, without).matrix(X, X) @ member.solution.alpha
-                if np.std(member.mean(X) - rest) >= _NEGLIGIBLE * member.data.y.std() and np.isfinite(member.theta[at]):
+                own = (member.kernel.matrix(X, X) - Covariance(model, without).matrix(X, X)) @ member.solution.alpha
+                if own.std() >= _NEGLIGIBLE * member.data.y.std():
                     odds[part.name, part.parent] += weight
     return odds
 

@@ -9,9 +9,9 @@ import pandas as pd
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.base import Surrogate
 from gpfuse.estimators.observations import outputs
 from gpfuse.estimators.options import one_of
+from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.fidelity.fusion import Fusion, correlation_of, reified, winkler
 
 METHODS = ("reification", "residuals", "curves", "segments", "crossings")
@@ -128,7 +128,7 @@ def fuse(
         if X is None or y is None or len(y) <= len(models):
             raise InputError(f'correlation="residuals" needs held-out X and y, of at least {len(models) + 1} rows.')
         means = _predictions(models, X)[0]
-        errors = means - outputs(y, len(means), "fuse").reshape(-1, 1)
+        errors = means - outputs(y, len(means)).reshape(-1, 1)
         return Fused(models, literal, correlation_of(errors)[None], edges, along)
     X = _training_inputs(models) if X is None else X
     means = _predictions(models, X)[0]

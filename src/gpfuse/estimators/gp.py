@@ -4,18 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpfuse.estimators.base import Surrogate
-from gpfuse.estimators.encoding import Encoder
-from gpfuse.inference.model import Data
-from gpfuse.inference.posterior import Posterior
+from gpfuse.estimators.base import Estimator
 from gpfuse.kernels import Kernel, Noise
-from gpfuse.kernels.domain import Domain
 from gpfuse.selection.coordinate_descent import CoordinateDescent
-from gpfuse.selection.recipe import Choice, Recipe
-from gpfuse.selection.solvers import choose
 
 
-class GP(Surrogate):
+class GP(Estimator):
     """Gaussian-process regression, as a scikit-learn estimator. Everything is in the user's units.
 
     Parameters
@@ -57,16 +51,7 @@ class GP(Surrogate):
 
         `y_std` is each row's known noise, or NaN where it is not known. `time` is for ARMA noise.
         """
-        return self._fit(*Encoder.learn(X), y, y_std, time)
-
-    def _noise_option(self, source: Any) -> Any:
-        return self.noise
-
-    def learn(
-        self, recipes: tuple[Recipe, ...], domains: list[Domain], data: Data
-    ) -> tuple[Posterior, tuple[Choice, ...]]:
-        choice = choose(recipes[0], domains[0], data)
-        return choice.posterior, (choice,)
+        return self._fit(X, y, None, y_std, time)
 
     @property
     def noise_std_(self) -> Any:

@@ -1,5 +1,6 @@
 """Checks on what comes with the inputs: outputs, their known noise, their times."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,10 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators.encoding import LARGEST_MAGNITUDE, checked_array, require_finite
-from gpfuse.kernels.domain import FIRST_INPUT, ROW, SOURCE
+from gpfuse.inference.model import Data
+from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, ROW, SOURCE, STEP
+from gpfuse.kernels.noise import Known
+from gpfuse.selection.recipe import Recipe
 
 _MOST_STEPS = 10**7
 
@@ -20,25 +24,26 @@ class ConflictingRows(InputError):
         self.rows = rows
 
 
-def outputs(y: Any, rows: int, owner: str) -> Array:
+def outputs(y: Any, rows: int, may_have_gaps: bool = False) -> Array:
     """A float array of one or two dimensions."""
     if y is None:
-        raise InputError(f"{owner} requires y to be passed, but the target y is None.")
-    if not (type(y) is np.ndarray and y.dtype == np.float64 and y.ndim == 1):
+        raise InputError("The model requires y to be passed, but the target y is None.")
+    y = y.to_numpy() if hasattr(y, "to_numpy") and np.asarray(y).dtype == np.float64 else y
+    if not (type(y) is np.ndarray and y.dtype == np.float64 and y.ndim in (1, 2) and y.size):
         y = checked_array(y, "y", dtype=np.float64, ensure_2d=False)
     if len(y) != rows:
         raise InputError(f"X has {rows} rows but y has {len(y)}.")
-    require_finite(y, "y")
-    spread = np.ptp(y, axis=0)
+    require_finite(np.where(np.isnan(y), 0.0, y) if may_have_gaps else y, "y")
+    spread = np.fmax.reduce(y) - np.fmin.reduce(y)
     if np.any((spread > 0) & (spread < 1 / LARGEST_MAGNITUDE)):
         raise InputError(f"y varies by less than {1 / LARGEST_MAGNITUDE:g}; rescale it.")
     return y
 
 
-def known_variances(y_std: Any, y: Array) -> Array:
-    """Shaped like the two-dimensional y, with NaN where the noise is not known."""
+def with_known_noise(X: Array, y_std: Any, y: Array) -> list[Array]:
+    """X for each column of y, with the variances that are known."""
     if y_std is None:
-        return np.full(y.shape, np.nan)
+        return [X] * y.shape[1]
     std = np.asarray(y_std, dtype=float)
     if std.shape not in ((), y.shape[:1], y.shape):
         raise InputError(f"y_std must be one number or one for each of the {len(y)} rows, not shape {std.shape}.")
@@ -47,7 +52,9 @@ def known_variances(y_std: Any, y: Array) -> Array:
         raise InputError(
             f"y_std has {std[wrong][0]} in row {np.argwhere(wrong)[0, 0]}; it must be finite and not negative."
         )
-    return std**2
+    copies = np.repeat(X[None], y.shape[1], axis=0)
+    copies[:, :, KNOWN_VARIANCE] = std.T**2
+    return list(copies)
 
 
 def time_step(time: Array) -> float:
@@ -65,7 +72,8 @@ def as_times(time: Any, rows: int) -> Array:
     return time
 
 
-def require_distinct_steps(X: Array, steps: Array) -> None:
+def _require_distinct_steps(X: Array) -> None:
+    steps = X[:, STEP]
     if np.ptp(steps) > _MOST_STEPS:
         raise InputError(f"time spans more than {_MOST_STEPS:,} of its usual steps; ARMA noise needs regular times.")
     order = np.lexsort((steps, X[:, SOURCE]))
@@ -74,11 +82,26 @@ def require_distinct_steps(X: Array, steps: Array) -> None:
         raise InputError(f"Rows {first} and {second} fall in the same step of time; ARMA noise needs regular times.")
 
 
-def require_consistent(X: Array, y: Array, is_exact: np.ndarray) -> None:
+def set_steps(X: Array, time: Array | None, clock: tuple[float, float] | None, earlier: Array) -> None:
+    """Without times, each source's rows are one step apart and follow the `earlier` ones."""
+    if time is not None and clock is not None:
+        X[:, STEP] = np.rint((time - clock[0]) / clock[1])
+        _require_distinct_steps(np.vstack([earlier, X]))
+    elif len(earlier) or X[:, SOURCE].any():
+        for source in np.unique(X[:, SOURCE]):
+            rows, last = X[:, SOURCE] == source, earlier[earlier[:, SOURCE] == source, STEP].max(initial=-1)
+            X[rows, STEP] = last + 1 + np.arange(rows.sum())
+
+
+def require_consistent(data: Data, recipes: Sequence[Recipe]) -> None:
     """Exact rows at the same point must agree."""
+    known, exact_sources = data.X[:, KNOWN_VARIANCE], [recipe.noise == Known(0.0) for recipe in recipes]
+    is_exact = known == 0
+    if any(exact_sources):
+        is_exact |= np.isnan(known) & np.array(exact_sources)[data.X[:, SOURCE].astype(int)]
     if not is_exact.any():
         return
-    X, y = X[is_exact], y[is_exact]
+    X, y = data.X[is_exact], data.y[is_exact]
     keys = X[:, [SOURCE, *range(FIRST_INPUT, X.shape[1])]]
     order = np.lexsort(keys.T)
     differ = ~np.isclose(y[order[1:]], y[order[:-1]], rtol=1e-12, atol=1e-9 * np.ptp(y))

@@ -1,6 +1,7 @@
 """From the options that users pass to a checked recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -25,6 +26,23 @@ _SOLVERS: dict[str, str | Vecchia | Inducing] = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The parameters of `GP` and `MultiFidelityGP`, as they were given."""
+
+    kernel: Any = "auto"
+    noise: Any = "auto"
+    solver: Any = "auto"
+    random_state: Any = 0
+    mean: str = "auto"
+    hyperparameters: str = "auto"
+    outliers: bool | str = "auto"
+    optimizer: Any = "newton"
+    target: Any = None
+    structure: str = "auto"
+    order: Sequence[Any] | None = None
+
+
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
@@ -45,7 +63,7 @@ def seed_from(random_state: Any) -> int:
     raise InputError(f"random_state must be a whole number from 0 up, a generator or None, not {random_state!r}.")
 
 
-def noise_model(noise: Any, known_variances: Array) -> Noise | None:
+def _noise_model(noise: Any, known_variances: Array) -> Noise | None:
     """None leaves it to the search. Where every row's noise is known, a new row's is their typical one."""
     if is_auto(noise):
         typical = known_variances.mean()
@@ -64,24 +82,27 @@ def _solver(solver: Any) -> str | Vecchia | Inducing:
     return solver if isinstance(solver, Vecchia | Inducing) else _SOLVERS[one_of("solver", solver, list(_SOLVERS))]
 
 
-def recipe_for(estimator: Any, noise: Noise | None) -> Recipe:
-    kernel, optimizer = estimator.kernel, estimator.optimizer
+def recipe_for(options: Options, source: Any, known_variances: Array) -> Recipe:
+    is_by_source = isinstance(options.noise, Mapping) and source is not None
+    noise = _noise_model(options.noise.get(source, "auto") if is_by_source else options.noise, known_variances)
+    kernel, optimizer = options.kernel, options.optimizer
     if not (is_auto(kernel) or isinstance(kernel, Kernel)):
         raise InputError(f'kernel must be "auto" or a kernel from gpfuse.kernels, such as Matern52(), not {kernel!r}.')
     if not isinstance(optimizer, CoordinateDescent):
         one_of("optimizer", optimizer, ("newton", CoordinateDescent()))
-    elif is_auto(kernel) or estimator.hyperparameters == "sample":
+    elif is_auto(kernel) or options.hyperparameters == "sample":
         raise InputError("CoordinateDescent tunes one named kernel to a point; pass a kernel such as Matern52().")
-    mean = one_of("mean", estimator.mean, ("auto", *MEANS))
-    outliers = one_of("outliers", estimator.outliers, ("auto", True, False))
+    mean = one_of("mean", options.mean, ("auto", *MEANS))
+    outliers = one_of("outliers", options.outliers, ("auto", True, False))
+    # Whoever names the model or calls their data exact vouches for every row.
+    is_searched = is_auto(kernel) and options.structure != "linear"
     return Recipe(
         kernel=None if is_auto(kernel) else kernel,
         noise=noise,
         mean=None if is_auto(mean) else mean,
-        hyperparameters=one_of("hyperparameters", estimator.hyperparameters, HYPERPARAMETERS),
-        # Whoever calls their data exact vouches for every row.
-        outliers=is_auto(kernel) and noise != Known(0.0) if is_auto(outliers) else outliers,
+        hyperparameters=one_of("hyperparameters", options.hyperparameters, HYPERPARAMETERS),
+        outliers=is_searched and noise != Known(0.0) if is_auto(outliers) else outliers,
         optimizer=optimizer if isinstance(optimizer, CoordinateDescent) else None,
-        solver=_solver(estimator.solver),
-        seed=seed_from(estimator.random_state),
+        solver=_solver(options.solver),
+        seed=seed_from(options.random_state),
     )

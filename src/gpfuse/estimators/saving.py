@@ -16,11 +16,9 @@ import numpy as np
 
 from gpfuse import kernels
 from gpfuse.errors import InputError
-from gpfuse.estimators.base import Surrogate
 from gpfuse.estimators.encoding import Encoder
 from gpfuse.estimators.fitted import Fitted, Output
-from gpfuse.estimators.gp import GP
-from gpfuse.estimators.multi_fidelity import MultiFidelityGP
+from gpfuse.estimators.options import Options
 from gpfuse.fidelity.carried import Carried, Inheritance
 from gpfuse.fidelity.joint import BySource, Chain
 from gpfuse.fidelity.links import Part
@@ -38,14 +36,13 @@ from gpfuse.selection.recipe import Choice, Ranked, Recipe
 
 FORMAT, VERSION = "gpfuse model", 1
 _LARGEST_INLINE_ARRAY = 256
-_ESTIMATORS: dict[str, type[Surrogate]] = {"GP": GP, "MultiFidelityGP": MultiFidelityGP}
 _CLASSES: dict[str, Any] = {
     each.__name__: each
     for each in (
         *(getattr(kernels, name) for name in kernels.__all__ if name not in ("Kernel", "Noise")),
         *(Known, Domain, Input, Data, Model, ExactPosterior, Mixture, CoordinateDescent, Choice, Ranked, Recipe),
         *(Vecchia, VecchiaPosterior, Inducing, InducingPosterior),
-        *(BySource, Chain, Carried, Inheritance, Part, Stacked, Encoder, Fitted, Output),
+        *(BySource, Chain, Carried, Inheritance, Part, Stacked, Encoder, Fitted, Options, Output),
     )
 }
 
@@ -124,30 +121,22 @@ class _Reader:
                 return self.functions[name]
         return value
 
-    def read(self, document: dict[str, Any]) -> Surrogate:
+    def read(self, document: dict[str, Any]) -> Fitted:
         for name, values in document["records"]:
             self.records.append(_CLASSES[name](**{field: self.decode(value) for field, value in values.items()}))
-        estimator = _ESTIMATORS[document["estimator"]](**self.decode(document["options"]))
-        return estimator._adopt(self.decode(document["fitted"]))
+        if not isinstance(fitted := self.decode(document["fitted"]), Fitted):
+            raise TypeError("The root record is not a model.")
+        return fitted
 
 
-def save(estimator: Surrogate, path: str | os.PathLike[str]) -> None:
-    writer, state = _Writer(), estimator._state
-    options = estimator.get_params(deep=False) | {"random_state": state.outputs[0].recipes[0].seed}
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "estimator": next(name for name, kind in _ESTIMATORS.items() if isinstance(estimator, kind)),
-        "options": writer.encode(options),
-        "fitted": writer.encode(state),
-        "records": writer.records,
-    }
+def save(fitted: Fitted, path: str | os.PathLike[str]) -> None:
+    writer = _Writer()
+    document = {"format": FORMAT, "version": VERSION, "fitted": writer.encode(fitted), "records": writer.records}
     with replacing(path) as draft, draft.open("wb") as stream:
         np.savez(stream, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **writer.arrays)
 
 
-def load(path: str | os.PathLike[str], functions: Functions = ()) -> Any:
-    """Open a saved model. A custom kernel's function is not in the file: pass it, a list, or a dict by name."""
+def read_model(path: str | os.PathLike[str], functions: Functions = ()) -> Fitted:
     if not isinstance(functions, Mapping):
         functions = {_name_of(each): each for each in ([functions] if callable(functions) else functions)}
     with open(path, "rb") as stream:  # noqa: PTH123  (a missing file is the usual OSError)
@@ -167,3 +156,15 @@ def load(path: str | os.PathLike[str], functions: Functions = ()) -> Any:
     raise InputError(
         f"{path} has format version {document['version']} and this gpfuse reads up to {VERSION}; upgrade gpfuse."
     )
+
+
+def load(path: str | os.PathLike[str], functions: Functions = ()) -> Any:
+    """Open a saved model. A custom kernel's function is not in the file: pass it, a list, or a dict by name."""
+    from gpfuse.estimators.gp import GP
+    from gpfuse.estimators.multi_fidelity import MultiFidelityGP
+
+    fitted = read_model(path, functions)
+    estimator = GP() if fitted.sources == (None,) else MultiFidelityGP()
+    for name in vars(estimator):
+        setattr(estimator, name, getattr(fitted.options, name))
+    return estimator._adopt(fitted)

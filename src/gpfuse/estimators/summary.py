@@ -5,10 +5,14 @@ from collections.abc import Callable, Iterator
 
 from gpfuse.estimators import findings
 from gpfuse.estimators.assessment import Accuracy, Assessment, assess
-from gpfuse.estimators.base import Surrogate
-from gpfuse.estimators.fitted import Fitted, Output
+from gpfuse.estimators.fitted import Fitted
+from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.markup import html_table
 
 _MATTERS = 0.01
+
+RowNamer = Callable[[int], str]
+numbered_row: RowNamer = "row {}".format
 
 
 class Text(str):
@@ -24,10 +28,8 @@ def accuracy_text(accuracy: Accuracy) -> str:
     return f"error {accuracy.error:.3g}{share}; {held}"
 
 
-def facts(
-    state: Fitted, output: Output, assessment: Assessment, name_row: Callable[[int], str]
-) -> Iterator[tuple[str, str]]:
-    """Headings and their text; empty text is not shown."""
+def _all_facts(state: Fitted, assessment: Assessment, name_row: RowNamer) -> Iterator[tuple[str, str]]:
+    output = assessment.output
     is_single, base = len(state.sources) == 1, output.choices[0]
     of = [""] if is_single else [f"{label} " for label in state.sources]
     counts = zip(of, assessment.rows.values(), strict=True)
@@ -43,7 +45,7 @@ def facts(
     yield "Runners-up (log evidence)", findings.runners_up_text(base)
     yield "Solver", base.solver
     yield "Noise (std)", "; ".join(label + findings.noise_text(output, at) for at, label in enumerate(of))
-    yield "Outliers set aside", ", ".join(map(name_row, assessment.outliers))
+    yield "Outliers set aside", ", ".join(map(name_row, output.outliers))
     for line in findings.link_texts(output, state.sources):
         yield "Link", line
     yield "Leave-one-out", accuracy_text(assessment.accuracy)
@@ -52,10 +54,19 @@ def facts(
         yield f"Did {each.source} help?", f"{each.verdict} ({errors})"
 
 
-def summarise(model: Surrogate, name_row: Callable[[int], str] = "row {}".format) -> Text:
+def facts(state: Fitted, assessment: Assessment, name_row: RowNamer = numbered_row) -> list[tuple[str, str]]:
+    """Headings and their text."""
+    return [(heading, text) for heading, text in _all_facts(state, assessment, name_row) if text]
+
+
+def summarise(model: Surrogate, name_row: RowNamer = numbered_row) -> Text:
     blocks = []
-    for output, assessment in zip(model._state.outputs, assess(model), strict=True):
-        lines = [(heading, text) for heading, text in facts(model.fitted_, output, assessment, name_row) if text]
+    for assessment in assess(model):
+        lines = facts(model.fitted_, assessment, name_row)
         width = max(len(heading) for heading, _ in lines)
         blocks.append("\n".join(f"{heading:{width}}  {text}" for heading, text in lines))
     return Text("\n\n".join(blocks))
+
+
+def as_html(model: Surrogate) -> str:
+    return "".join(html_table(facts(model.fitted_, assessment)) for assessment in assess(model))

@@ -1,16 +1,14 @@
 """What a source inherits from the fitted sources below it: their means as inputs, and their doubt as a kernel."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.linalg import eigvalsh
 
 from gpfuse.arrays import Array
-from gpfuse.fidelity.memo import memoised
+from gpfuse.fidelity.tower import Tower
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.builder import Builder, Factor
@@ -37,21 +35,41 @@ class Inheritance:
     links: Array
     link_variances: Array
 
+    @cached_property
+    def weighted_parents(self) -> list[tuple[int, float]]:
+        return list(zip(self.parents, self.links.tolist(), strict=True))
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int, float]]:
+        """Two parents, and the expected product of their ρ."""
+        products = np.outer(self.links, self.links) + np.diag(self.link_variances)
+        return [(self.parents[j], self.parents[k], float(product)) for (j, k), product in np.ndenumerate(products)]
+
     def augment(self, X: Array) -> Array:
         """X with a column for each parent's mean, one for each slope, and two for the scatter."""
-        if not len(X):
-            return np.empty((0, X.shape[1] + len(self.parents) + len(self.moved) + 2 * self.shares_scatter))
-        return np.hstack([X, self._inherited(X)])
+        return self.augmented(Tower(self.below, X), X) if len(X) else self.padded(X)
 
-    @memoised
-    def _inherited(self, X: Array) -> Array:
-        means = [self.below.predict_mean(at_source(X, parent)) for parent in self.parents]
-        columns = [*means, self.differences(X)]
+    def padded(self, X: Array) -> Array:
+        """With zeros in those columns."""
+        return np.hstack([X, np.zeros((len(X), len(self.parents) + len(self.moved) + 2 * self.shares_scatter))])
+
+    @cached_property
+    def slope_columns(self) -> range:
+        first = self.below.data.X.shape[1] + len(self.parents)
+        return range(first, first + len(self.moved))
+
+    def augmented(self, tower: Tower, X: Array, with_slopes: bool = True) -> Array:
+        """As `augment`, from a tower at X."""
+        out, slopes = self.padded(X), self.slope_columns
+        for column, parent in enumerate(self.parents, start=X.shape[1]):
+            out[:, column] = mean = tower.site(parent).moments[0]
+        if with_slopes and slopes:
+            out[:, slopes] = self.differences(tower)
         if self.shares_scatter:  # the residual where the parent was run, and elsewhere its likely size
-            residual = self.observed_at(X) - means[-1]
+            residual = self.observed_at(X) - mean
             size = np.sqrt(self.below.noise(at_source(X, self.parents[-1])))
-            columns += [np.nan_to_num(residual), np.isnan(residual) * size]
-        return np.column_stack(columns)
+            out[:, -2], out[:, -1] = np.nan_to_num(residual), np.isnan(residual) * size
+        return out
 
     @cached_property
     def _observed(self) -> tuple[np.ndarray, Array]:
@@ -68,63 +86,39 @@ class Inheritance:
         at = np.minimum(np.searchsorted(points, keys), len(points) - 1)
         return np.where(points[at] == keys, values[at], np.nan)
 
-    def differences(self, X: Array) -> Array:
+    def differences(self, tower: Tower) -> Array:
         """Central differences over a visible step, which stay meaningful where the cheap source is rough."""
-        if not self.moved:
-            return np.empty((len(X), 0))
-        steps = np.zeros((2, len(self.moved), 1, X.shape[1]))
-        for position, each in enumerate(self.moved):
-            steps[:, position, 0, each.column] = _DIFFERENCE_STEP * each.span * np.array([1, -1])
-        means = self.below.predict_mean((at_source(X, 0) + steps).reshape(-1, X.shape[1]))
-        ahead, behind = means.reshape(2, len(self.moved), len(X))
-        return (ahead - behind).T
 
-    def _at_parents(self, X: Array) -> list[Array]:
-        return [at_source(X[:, : self.below.data.X.shape[1]], parent) for parent in self.parents]
+        def compute() -> Array:
+            steps = np.zeros((2, len(self.moved), 1, tower.X.shape[1]))
+            for position, each in enumerate(self.moved):
+                steps[:, position, 0, each.column] = _DIFFERENCE_STEP * each.span, -_DIFFERENCE_STEP * each.span
+            rows = (at_source(tower.X, 0) + steps).reshape(-1, tower.X.shape[1])
+            means = np.hstack([tower.cheapest.moments(chunk, False) for chunk in tower.cheapest.chunks(rows)])
+            ahead, behind = means.reshape(2, len(self.moved), -1)
+            return (ahead - behind).T
 
-    @cached_property
-    def _second_moments(self) -> Array:
-        return np.outer(self.links, self.links) + np.diag(self.link_variances)
+        return tower.remembered(("differences",), compute)
 
     @cached_property
-    def _recent(self) -> deque[tuple[Any, Any, Array]]:
-        return deque(maxlen=6)
-
-    def _remembered(self, A: Array, B: Array | None, compute: Callable[[], Array]) -> Array:
-        """Every member of a mixture asks in turn about the very same arrays."""
-        for left, right, result in tuple(self._recent):
-            if left is A and right is B:
-                return result
-        self._recent.append((A, B, result := compute()))
-        return result
-
-    @memoised
-    def _between(self, A: Array, B: Array) -> Array:
-        lefts = self._at_parents(A)
-        blocks = [[self.below.covariance(a, b) for b in (lefts if B is A else self._at_parents(B))] for a in lefts]
-        return np.tensordot(self._second_moments, np.array(blocks), 2)
+    def _recent(self) -> deque[tuple[Array, Array]]:
+        return deque(maxlen=3)
 
     def covariance(self, A: Array, B: Array, theta: Array | None = None) -> Array:
-        def compute() -> Array:
-            matrix = self._between(A, B).copy()
-            if B is A and len(A) <= _MOST_REPAIRED_ROWS:  # near exact data it is all rounding error, of either sign
-                matrix[np.diag_indices(len(A))] -= 2 * min(eigvalsh(matrix, subset_by_index=(0, 0))[0], 0.0)
-            return matrix
-
-        return self._remembered(A, B, compute)
+        if B is not A:
+            return Tower(self.below, A).error_covariance(self, Tower(self.below, B))
+        for rows, matrix in tuple(self._recent):  # every structure and every member asks about the very same rows
+            if rows is A:
+                return matrix
+        tower = Tower(self.below, A)
+        matrix = tower.error_covariance(self, tower)
+        if len(A) <= _MOST_REPAIRED_ROWS:  # near exact data it is all rounding error, of either sign
+            matrix.flat[:: len(A) + 1] -= 2 * min(eigvalsh(matrix, subset_by_index=(0, 0))[0], 0.0)
+        self._recent.append((A, matrix))
+        return matrix
 
     def variance(self, X: Array) -> Array:
-        def compute() -> Array:
-            if len(self.parents) == 1:
-                return self._second_moments[0, 0] * self.below.moments(self._at_parents(X)[0])[1]
-            blocks = np.split(X, range(96, len(X), 96))
-            return np.concatenate([np.diag(self._between(block, block)) for block in blocks])
-
-        return self._remembered(X, None, compute)
-
-    def covariance_with(self, A: Array, lower_rows: Array) -> Array:
-        """Between this error at A and the lower sources' values."""
-        return np.tensordot(self.links, [self.below.covariance(rows, lower_rows) for rows in self._at_parents(A)], 1)
+        return Tower(self.below, X).error_variance(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

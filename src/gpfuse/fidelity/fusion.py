@@ -38,10 +38,13 @@ def correlation_of(columns: Array) -> Array:
 
 
 def _repaired(correlations: Array) -> Array:
-    values, vectors = np.linalg.eigh(correlations)
+    # By Gershgorin's circles, the rest have no small eigenvalue.
+    doubtful = (np.einsum("pij->pi", np.abs(correlations)) > 2 - _LEAST_EIGENVALUE).any(axis=1)
+    (values, vectors), repaired = np.linalg.eigh(correlations[doubtful]), correlations.copy()
     positive = (vectors * np.maximum(values, _LEAST_EIGENVALUE)[:, None]) @ vectors.swapaxes(1, 2)
     scale = np.sqrt(np.einsum("pii->pi", positive))
-    return positive / (scale[:, :, None] * scale[:, None])
+    repaired[doubtful] = positive / (scale[:, :, None] * scale[:, None])
+    return repaired
 
 
 def _non_negative_solution(matrices: Array, targets: Array) -> Array:

@@ -6,20 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from gpfuse import progress
+from gpfuse.arrays import Array
 from gpfuse.fidelity import scales
 from gpfuse.fidelity.carried import Inheritance
+from gpfuse.fidelity.joint import joint_model
 from gpfuse.fidelity.links import ADDITIVE, ODDS_OF_NO_LINK, STRUCTURES, Link
 from gpfuse.fidelity.stacked import Stacked
+from gpfuse.fidelity.tower import Tower
 from gpfuse.inference.fitting import fit
+from gpfuse.inference.mixture import Mixture
 from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
 from gpfuse.inference.sampler import Effort
+from gpfuse.inference.stand_ins import probe_points, with_stand_ins
 from gpfuse.kernels import Kernel
-from gpfuse.kernels.domain import SOURCE, Domain
+from gpfuse.kernels.domain import SOURCE, Domain, at_source
 from gpfuse.selection.automatic import average, choose_exactly, sampled_choice
 from gpfuse.selection.outliers import without_outliers
 from gpfuse.selection.recipe import Choice, Recipe
-from gpfuse.selection.solvers import choose
+from gpfuse.selection.solvers import choose, is_exact
 
 _MOST_ROWS_TO_SAMPLE = 60
 # Each costs two more evaluations of the cheap mean for every prediction.
@@ -74,22 +79,52 @@ def _stack(
     return _choose_link(structure, link, own), link.inheritance
 
 
-def fit_levels(
+def _unlinked(recipe: Recipe, domain: Domain, own: Data) -> Choice:
+    choice = choose(recipe, domain, own)
+    if not isinstance(choice.posterior, Mixture):
+        return choice
+    return replace(choice, posterior=with_stand_ins(choice.posterior, probe_points(domain, own)))
+
+
+def _with_linked_stand_ins(choice: Choice, inheritance: Inheritance, probes: Array) -> Choice:
+    if not isinstance(choice.posterior, Mixture):
+        return choice
+    tower = Tower(inheritance.below, probes)
+    inherited = tower.inherited(inheritance, Tower(inheritance.below, choice.posterior.data.X))
+    return replace(choice, posterior=with_stand_ins(choice.posterior, inheritance.augmented(tower, probes), inherited))
+
+
+def _fit_levels(
     structure: str, recipes: tuple[Recipe, ...], domains: list[Domain], data: Data, is_ordered: bool
 ) -> tuple[Posterior, tuple[Choice, ...]]:
     """The posterior over all sources, and each source's own fit."""
-    choices = [choose(recipes[0], domains[0], data.take(data.X[:, SOURCE] == 0))]
-    posterior, cheapest = choices[0].posterior, choices[0].model.kernel_at(choices[0].theta)
-    numeric = tuple(domains[0].numeric)
+    choices = [_unlinked(recipes[0], domains[0], data.take(data.X[:, SOURCE] == 0) if recipes[1:] else data)]
+    posterior, numeric = choices[0].posterior, tuple(domains[0].numeric)
     moved = numeric if structure == "auto" and len(numeric) <= _MOST_MOVED_INPUTS else ()
     for source in range(1, len(recipes)):
         progress.report(f"linking source {source + 1} of {len(recipes)}")
         own, recipe, inheritance = data.take(data.X[:, SOURCE] == source), recipes[source], None
         if parents := _parents(structure, source, source == len(recipes) - 1, is_ordered):
             unlinked = Inheritance(posterior, parents, moved, False, np.zeros(len(parents)), np.zeros(len(parents)))
+            cheapest = choices[0].model.kernel_at(choices[0].theta)
             choice, inheritance = _stack(structure, recipe, domains[source], unlinked, own, cheapest)
+            choice = _with_linked_stand_ins(choice, inheritance, at_source(probe_points(domains[source], data), source))
         else:
-            choice = choose(recipe, domains[source], own)
+            choice = _unlinked(recipe, domains[source], own)
         posterior = Stacked(posterior, source, choice.posterior, inheritance)
         choices.append(choice)
     return posterior, tuple(choices)
+
+
+def fit_sources(
+    structure: str, recipes: tuple[Recipe, ...], domains: list[Domain], data: Data, is_ordered: bool = False
+) -> tuple[Posterior, tuple[Choice, ...]]:
+    """Any structure, for one source or several. There is a recipe and a domain for each."""
+    # The joint model is one dense matrix; a large table gets the same chain one level at a time.
+    if structure != "linear" or len(recipes) == 1 or not is_exact(recipes[0], len(data)):
+        return _fit_levels(structure, recipes, domains, data, is_ordered)
+    model, recipe = joint_model(recipes, domains), recipes[-1]
+    # A handful of accurate rows needs the priors in full.
+    point = "point" if recipe.hyperparameters == "auto" else recipe.hyperparameters
+    choice = choose_exactly(replace(recipe, kernel=model.kernel, hyperparameters=point), model, data)
+    return choice.posterior, (choice,)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpfuse.fidelity.carried import Carried, Inheritance
 from gpfuse.inference.model import Model
-from gpfuse.kernels import Fixed, Gaussian, Kernel, Linear, Matern52, Prior, White
+from gpfuse.kernels import Fixed, Gaussian, Kernel, Linear, Matern52, Prior, Varying, White
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.domain import Domain, Input
 from gpfuse.kernels.standard import Stationary
@@ -124,7 +124,10 @@ class Link:
                 )
                 total += Part(name=name, parent=parent, variance=variance) * kernel
         domain = replace(self.domain, inputs=(*self.domain.inputs, *self.means, *self.slopes, *self.scatter))
-        return Model(total, self.recipe.noise or White(), domain, "zero" if self.recipe.mean == "zero" else "constant")
+        noise = self.recipe.noise or White()
+        if isinstance(noise, Varying) and noise.columns is None:  # like the user's kernel, it sees only the inputs
+            noise = replace(noise, columns=[each.name for each in self.domain.inputs])
+        return Model(total, noise, domain, "zero" if self.recipe.mean == "zero" else "constant")
 
     def _smooth(self, longer: float, spread: float) -> Kernel:
         """The many cheap rows have shown which inputs matter and how they are warped, so start from that."""

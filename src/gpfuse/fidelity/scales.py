@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 from gpfuse.arrays import Array
 from gpfuse.fidelity.carried import Inheritance
+from gpfuse.fidelity.tower import Tower
 from gpfuse.inference.model import Data
 from gpfuse.kernels.domain import SOURCE, Domain, Input, at_source
 
@@ -29,7 +30,9 @@ def inherited_inputs(inheritance: Inheritance) -> tuple[list[Input], list[Input]
     probes = at_source(seen.X[seen.X[:, SOURCE] == 0], 0)
     probes = probes[np.lexsort([probes[:, each.column] for each in inheritance.moved])]
     # One range for all: an input that the cheap source ignores cannot shift it.
-    half = 3**0.5 * np.sqrt(np.mean(inheritance.differences(probes[:: 1 + len(probes) // _PROBED_ROWS]) ** 2))
+    half = 3**0.5 * np.sqrt(
+        np.mean(inheritance.differences(Tower(inheritance.below, probes[:: 1 + len(probes) // _PROBED_ROWS])) ** 2)
+    )
     moved = enumerate(inheritance.moved, start=first + len(means))
     return means, [Input(f"slope in {each.name}", column, -half, half) for column, each in moved], scatter
 

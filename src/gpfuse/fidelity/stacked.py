@@ -1,21 +1,37 @@
 """The posterior of one more source on top of those below it. It costs Σnₜ³, not (Σnₜ)³."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.fidelity.carried import Carried, Inheritance
-from gpfuse.fidelity.memo import memoised
-from gpfuse.inference.exact import ExactPosterior, jitter_for
-from gpfuse.inference.mixture import Mixture, weighted_members
+from gpfuse.fidelity.tower import Tower
+from gpfuse.inference.mixture import Mixture, as_mixture
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.posterior import ALL, Posterior, Rows
+from gpfuse.inference.posterior import ALL, Posterior, Rows, Site
 from gpfuse.kernels.domain import SOURCE, Domain
+
+
+class StackedSite(Site):
+    """A tower for the rows of each source."""
+
+    def __init__(self, stack: "Stacked", X: Array) -> None:
+        self.moments, self._groups, sources = np.empty((2, len(X))), [], X[:, SOURCE]
+        for source in set(sources.tolist()):
+            rows = np.flatnonzero(sources == source)
+            tower = Tower(stack, X[rows])
+            self.moments[:, rows] = tower.site(int(source)).moments
+            self._groups.append((rows, tower, int(source)))
+
+    def covariance(self, other: "StackedSite") -> Array:
+        out = np.empty((self.moments.shape[1], other.moments.shape[1]))
+        for rows, tower, source in self._groups:
+            for columns, its_tower, its_source in other._groups:
+                out[np.ix_(rows, columns)] = tower.covariance(source, its_tower, its_source)
+        return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,61 +57,47 @@ class Stacked(Posterior):
 
     @property
     def width(self) -> int:
-        return max(self.below.width, self.top.width)
+        return self.below.width + self.top.width
 
-    def augment(self, X: Array) -> Array:
-        return self.inheritance.augment(X) if self.inheritance else X
+    @property
+    def suits_threads(self) -> bool:
+        return self.below.suits_threads and self.top.suits_threads
 
-    @memoised
-    def _routed_moments(self, X: Array) -> Array:
-        return self._routed(X, 2, lambda posterior, rows: posterior.moments(rows))
+    @cached_property
+    def tower(self) -> Tower:
+        """The sources below, at this one's own data."""
+        return Tower(self.below, self._own_data.X, is_kept=True)
 
-    def _routed(self, X: Array, results: int, ask: Callable[[Posterior, Array], Any]) -> Array:
-        is_top, out = X[:, SOURCE] == self.source, np.empty((results, len(X)))
-        if is_top.any():
-            out[:, is_top] = ask(self.top, self.augment(X[is_top]))
-        if not is_top.all():
-            out[:, ~is_top] = ask(self.below, X[~is_top])
-        return out
+    @cached_property
+    def members(self) -> Mixture:
+        return as_mixture(self.top)
 
-    @memoised
-    def mean(self, X: Array) -> Array:
-        return self._routed(X, 1, lambda posterior, rows: posterior.mean(rows))[0]
+    @cached_property
+    def needs_slopes(self) -> bool:
+        used = {column for member in self.members.predicting[0] for column in member.kernel.layout.features[:, 1]}
+        return self.inheritance is not None and not used.isdisjoint(self.inheritance.slope_columns)
 
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        mean, variance = self._routed_moments(X)
-        return mean, variance
+    @cached_property
+    def inherited_shares(self) -> list[float]:
+        """Each member's weight times the root of the carried term's variance, which a link model declares first."""
+        return [
+            weight * math.exp(0.5 * member.theta[0]) if isinstance(member.model.kernel.leaves()[0], Carried) else 0.0
+            for member, weight in zip(*self.members.predicting, strict=True)
+        ]
+
+    def at(self, X: Array) -> StackedSite:
+        return StackedSite(self, X)
+
+    def moments(self, X: Array, with_variance: bool = True) -> Array:
+        is_below = X[:, SOURCE].max() < self.source
+        return self.below.moments(X, with_variance) if is_below else super().moments(X, with_variance)
 
     def noise(self, X: Array) -> Array:
-        return self._routed(X, 1, lambda posterior, rows: posterior.noise(rows))[0]
-
-    @memoised
-    def covariance(self, A: Array, B: Array) -> Array:
-        top_a, top_b = A[:, SOURCE] == self.source, B[:, SOURCE] == self.source
-        upper_a, lower_a = self.augment(A[top_a]), A[~top_a]
-        upper_b, lower_b = (upper_a, lower_a) if B is A else (self.augment(B[top_b]), B[~top_b])
-        out = np.zeros((len(A), len(B)))
-        for rows, columns, block in (
-            (top_a, top_b, lambda: self.top.covariance(upper_a, upper_b)),
-            (~top_a, ~top_b, lambda: self.below.covariance(lower_a, lower_b)),
-            (top_a, ~top_b, lambda: self._across(upper_a, lower_b)),
-            (~top_a, top_b, lambda: self._across(upper_b, lower_a).T),
-        ):
-            if rows.any() and columns.any():
-                out[np.ix_(rows, columns)] = block()
-        return out
-
-    def _across(self, upper: Array, lower: Array) -> Array:
-        """The inherited error is all that the top shares with what is below, less what its own data pin down."""
-        out = np.zeros((len(upper), len(lower)))
-        if self.inheritance is None:
-            return out
-        shared = self.inheritance.covariance_with(upper, lower)
-        at_data = self.inheritance.covariance_with(self.top.data.X, lower) if len(self.top.data) else out[:0]
-        for weight, member in weighted_members(self.top):
-            assert isinstance(member, ExactPosterior)
-            if share := _inherited_share(member):
-                out += weight * share * (shared - member.regress(upper, at_data))
+        is_top, out = X[:, SOURCE] == self.source, np.empty(len(X))
+        if is_top.any():
+            out[is_top] = self.top.noise(self.inheritance.padded(X[is_top]) if self.inheritance else X[is_top])
+        if not is_top.all():
+            out[~is_top] = self.below.noise(X[~is_top])
         return out
 
     def condition(self, new: Data) -> "Stacked":
@@ -103,7 +105,8 @@ class Stacked(Posterior):
         if not is_top.all():
             result = self._rebased(self.below.condition(new.take(~is_top)), self._own_data)
         if is_top.any():
-            result = replace(result, top=result.top.condition(Data(result.augment(new.X[is_top]), new.y[is_top])))
+            X = result.inheritance.augment(new.X[is_top]) if result.inheritance else new.X[is_top]
+            result = replace(result, top=result.top.condition(Data(X, new.y[is_top])))
         return result
 
     def _rebased(self, below: Posterior, own: Data) -> "Stacked":
@@ -113,17 +116,13 @@ class Stacked(Posterior):
         inheritance = replace(self.inheritance, below=below)
         data = Data(inheritance.augment(own.X), own.y)
         models: dict[Model, Model] = {}
-        weights, members = [], []
-        for weight, member in weighted_members(self.top):
-            assert isinstance(member, ExactPosterior)
-            if member.model not in models:
-                kernel = member.model.kernel.map_leaves(
-                    lambda leaf: replace(leaf, inheritance=inheritance) if isinstance(leaf, Carried) else leaf
-                )
-                models[member.model] = replace(member.model, kernel=kernel)
-            weights.append(weight)
-            members.append(ExactPosterior(models[member.model], member.theta, data, jitter_for(len(data))))
-        return Stacked(below, self.source, Mixture(tuple(members), np.array(weights)), inheritance)
+        for model in {member.model for member in self.members.members}:
+            kernel = model.kernel.map_leaves(
+                lambda leaf: replace(leaf, inheritance=inheritance) if isinstance(leaf, Carried) else leaf
+            )
+            models[model] = replace(model, kernel=kernel)
+        members = tuple(replace(member.on(data), model=models[member.model]) for member in self.members.members)
+        return Stacked(below, self.source, replace(self.members, members=members), inheritance)
 
     def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
         rows, first = np.arange(len(self.data))[rows], len(self.below.data)
@@ -136,8 +135,3 @@ class Stacked(Posterior):
 
     def prior(self) -> "Stacked":
         return self._rebased(self.below.prior(), self._own_data.take(np.arange(0)))
-
-
-def _inherited_share(member: ExactPosterior) -> float:
-    """The root of the carried term's variance, which a link model declares first."""
-    return math.exp(0.5 * member.theta[0]) if isinstance(member.model.kernel.leaves()[0], Carried) else 0.0

@@ -1,131 +1,40 @@
-"""The exact solver: one dense Cholesky factorisation."""
+"""The exact solver's posterior."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from gpfuse.arrays import Array
-from gpfuse.errors import InputError
-from gpfuse.inference.covariance import Covariance, add_table_derivatives, slot_count, tabulate
+from gpfuse.inference.covariance import NO_MATRIX, Covariance, tabulate
+from gpfuse.inference.likelihood import ExactLikelihood, Solution, jitter_for
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.posterior import ALL, Posterior, Result, Rows
+from gpfuse.inference.posterior import ALL, Posterior, Rows, Site
 from gpfuse.kernels.domain import Domain
-from gpfuse.numerics import likelihood
-from gpfuse.numerics.lapack import multiply_lower
+from gpfuse.numerics import prediction
 from gpfuse.numerics.memory import require_memory
-from gpfuse.numerics.threads import across_cores, threads_for
-
-_FEWEST_NUMBERS_FOR_CORES = 2**20
+from gpfuse.numerics.threads import threads_for
 
 
-def jitter_for(rows: int) -> float:
-    """The fraction added to the kernel's diagonal: about a hundred times the factorisation's rounding error."""
-    return 1e-14 * max(rows, 50)
+class Inherited(NamedTuple):
+    """The inherited covariance of some points, from a caller that has it already."""
+
+    with_data: Array
+    variance: Array
 
 
-def require_room(model: Model, rows: int) -> None:
-    """For the factor and its inverse; tables and their differences need more."""
-    tables = model.blueprint.tables
-    remedy = "fit fewer rows, or use built-in kernels and noise" if tables else 'use solver="auto"'
-    require_memory((2 + (slot_count(tables) + 2 if tables else 0)) * rows**2, f"An exact fit to {rows:,} rows", remedy)
+class ExactSite(Site):
+    def __init__(self, posterior: "ExactPosterior", X: Array, moments: Array, white: Array) -> None:
+        self.posterior, self.X, self.moments, self.white = posterior, X, moments, white
 
+    def covariance(self, other: "ExactSite", inherited: Array | None = None) -> Array:
+        return self.posterior.kernel.matrix(self.X, other.X, self.white, other.white, inherited)
 
-class ExactLikelihood:
-    """−log p(y | θ) and its derivatives, in one n×n array that every step reuses."""
-
-    def __init__(self, model: Model, data: Data, jitter: float | None = None) -> None:
-        self.model, self.data = model, data
-        rows, blueprint = len(data), model.blueprint
-        require_room(model, rows)
-        self._layout, self._tabulated = blueprint.layout, blueprint.tables
-        self._jitter = jitter or jitter_for(rows)
-        self._noise = model.noise_table(data.X)
-        self._tables_move = any(table.count for table in self._tabulated)
-        self._tables = tabulate([] if self._tables_move else self._tabulated, model.space.start, data.X, data.X)
-        self._factor, self.alpha = np.empty((rows, rows)), np.zeros(rows)
-        self._factored_at: Array | None = None
-
-    def losses(self, thetas: Array) -> Array:
-        """The loss at each row of `thetas`."""
-        data = self.data
-        if self._tables_move:
-            if len(thetas) > 1:
-                return np.array([self.loss(theta) for theta in thetas])
-            self._tables = tabulate(self._tabulated, thetas[0], data.X, data.X)
-        self._factored_at = None
-        return likelihood.losses(
-            self._layout,
-            thetas,
-            data.X,
-            data.y,
-            self._noise,
-            self._tables,
-            self._jitter,
-            self._factor,
-            self.alpha,
-        )
-
-    def loss(self, theta: Array) -> float:
-        self._loss = self.losses(theta[None]).item()
-        self._factored_at = theta
-        return self._loss
-
-    def derivatives(self, theta: Array) -> tuple[Array, Array]:
-        """The gradient and a positive stand-in for the Hessian. Cheapest right after `loss(theta)`."""
-        self._take_factor(theta)
-        if self._tables_move:
-            add_table_derivatives(self._tabulated, theta, self.data.X, self._tables)
-        return likelihood.loss_derivatives(
-            self._layout,
-            theta,
-            self.data.X,
-            self._noise,
-            self._tables,
-            self._jitter,
-            self._factor,
-            self.alpha,
-        )
-
-    def posterior(self, theta: Array) -> "ExactPosterior":
-        return ExactPosterior(self.model, theta, self.data, self._jitter, self.solution(theta))
-
-    def solution(self, theta: Array) -> "Solution":
-        """It takes the work array with it."""
-        self._take_factor(theta)
-        if not np.isfinite(self._loss):
-            raise InputError(
-                f"The covariance of {self.model.kernel.formula()} is not positive definite on these rows; "
-                "check the kernel and its fixed parameters, or allow some noise."
-            )
-        solution = Solution(self._factor, self.alpha.copy(), -self._loss)
-        self._factor = np.empty_like(self._factor)  # takes no memory until it is written to
-        return solution
-
-    def _take_factor(self, theta: Array) -> None:
-        if self._factored_at is not theta:
-            self.loss(theta)
-        self._factored_at = None
-
-
-@dataclass(eq=False)
-class Solution:
-    """C = LLᵀ and α = C⁻¹y."""
-
-    factor: Array
-    alpha: Array
-    log_likelihood: float
-
-    @cached_property
-    def whitener(self) -> Array:
-        """L⁻¹, made at first use: multiplying by it is faster than solving with L."""
-        with threads_for(len(self.factor)):
-            inverse = lapack.dtrtri(self.factor.T)[0].T
-        for row in range(len(inverse)):
-            inverse[row, row + 1 :] = 0.0
-        return inverse
+    def data_weights(self) -> Array:
+        """C⁻¹k, as (data, points): each measurement's share in the mean."""
+        return self.posterior.solution.whiten(self.white.copy(), transpose=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,105 +48,102 @@ class ExactPosterior(Posterior):
     def __post_init__(self) -> None:
         self.model.require_shapes(self.theta, self.data)
 
+    @classmethod
+    def of(cls, likelihood: ExactLikelihood, theta: Array) -> "ExactPosterior":
+        """Cheapest right after `likelihood.loss(theta)`."""
+        return cls(likelihood.model, theta, likelihood.data, likelihood.jitter, likelihood.solution(theta))
+
     @property
     def domain(self) -> Domain:
         return self.model.domain
 
-    @cached_property
-    def solution(self) -> Solution:
-        if not len(self.data):
-            return Solution(np.empty((0, 0)), np.empty(0), 0.0)
-        with threads_for(len(self.data)):
-            return self._solved or ExactLikelihood(self.model, self.data, self.jitter).solution(self.theta)
+    @property
+    def suits_threads(self) -> bool:
+        return all(table.is_inherited for table in self.kernel.tables)
 
     @cached_property
-    def _prior(self) -> Covariance:
+    def solution(self) -> Solution:
+        if self._solved or not len(self.data):
+            return self._solved or Solution(np.empty((0, 0)), np.empty(0), 0.0)
+        with threads_for(len(self.data)):
+            return ExactLikelihood(self.model, self.data, self.jitter).solution(self.theta)
+
+    @cached_property
+    def kernel(self) -> Covariance:
         return Covariance(self.model, self.theta)
 
     @cached_property
-    def _features(self) -> Array:
-        return self._prior.features(self.data.X)
+    def _seen(self) -> Array:
+        return self.kernel.features(self.data.X)
 
-    def _cross(self, X: Array) -> Array:
-        return self._prior.matrix(X, self.data.X, self._features) if len(self.data) else np.empty((len(X), 0))
+    def _evaluate(self, X: Array, with_variance: bool, inherited: Inherited | None = None) -> tuple[Array, Array]:
+        kernel, solution, (with_data, variance) = self.kernel, self.solution, inherited or (None, None)
+        moments, white = np.empty((1 + with_variance, len(X))), np.empty((len(solution.alpha), len(X)))
+        prediction.moments(
+            kernel.layout,
+            self.theta,
+            X,
+            self._seen,
+            tabulate(kernel.tables, self.theta, self.data.X, X, with_data)
+            if white.size
+            else np.empty((0, *white.shape)),
+            kernel.table_diagonals(X, variance) if with_variance else NO_MATRIX,
+            solution.alpha,
+            solution.factor,
+            0.25 * self.jitter,  # below this the difference is rounding error, and so is the mean's own accuracy
+            white,
+            moments,
+        )
+        return moments, white
 
-    def _whiten(self, cross: Array, transpose: bool = False) -> Array:
-        """Each row k becomes L⁻¹k (or L⁻ᵀk), in place."""
-        if cross.size:
-            multiply_lower(self.solution.whitener, cross, transpose)
-        return cross
+    def at(self, X: Array, inherited: Inherited | None = None) -> ExactSite:
+        return ExactSite(self, X, *self._evaluate(X, True, inherited))
 
-    def _weigh(self, cross: Array) -> Array:
-        # Not `@`: NumPy's BLAS has a pool of threads of its own, which would fight SciPy's.
-        return np.einsum("...j,j->...", cross, self.solution.alpha)
-
-    def over_chunks(self, compute: Callable[[Array], Result], X: Array) -> list[Result]:
-        """A core for each chunk, so that the kernel's loops are shared out as well as BLAS's."""
-        if len(X) * self.width < _FEWEST_NUMBERS_FOR_CORES or self._prior.tables:  # a user's function may not be safe
-            return super().over_chunks(compute, X)
-        first, size = compute(X[:1]), max(self.chunk_rows() // 2, 256)  # what is made at first use is made once
-        return [first, *across_cores(lambda start, end: compute(X[1:][start:end]), len(X) - 1, size)]
-
-    def mean(self, X: Array) -> Array:
-        return self._weigh(self._cross(X))
-
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        return self._moments(X)[:2]
-
-    def _moments(self, X: Array) -> tuple[Array, Array, Array]:
-        cross = self._cross(X)
-        mean = self._weigh(cross)
-        white = self._whiten(cross)
-        prior = self._prior.diagonal(X)
-        # Below the jitter the difference is rounding error, and so is the mean's own accuracy.
-        return mean, np.maximum(prior - np.einsum("ij,ij->i", white, white), 0.25 * self.jitter * prior), white
-
-    def covariance(self, A: Array, B: Array) -> Array:
-        prior = self._prior.matrix(A, B)
-        if not len(self.data):
-            return prior
-        left = self._whiten(self._cross(A))
-        right = left if B is A else self._whiten(self._cross(B))
-        return blas.dgemm(-1.0, right.T, left.T, 1.0, prior.T, trans_a=True, overwrite_c=True).T
-
-    def regress(self, X: Array, values: Array) -> Array:
-        """k(X, data) C⁻¹ values: the mean at X, had each column of `values` been the data's outputs."""
-        return self._whiten(self._whiten(self._cross(X)), transpose=True) @ values
+    def moments(self, X: Array, with_variance: bool = True) -> Array:
+        return self._evaluate(X, with_variance)[0]
 
     def noise(self, X: Array) -> Array:
-        return self._prior.noise(X)
+        return self.kernel.noise(X)
 
-    def slopes(self, X: Array) -> tuple[Array, Array]:
-        return self.moments_and_slopes(X)[1]
+    def slopes(self, X: Array, with_variance: bool = True) -> Array:
+        if self.kernel.tables:
+            return super().slopes(X, with_variance)
+        return (
+            self.moments_and_slopes(X)[1] if with_variance else self.kernel.slopes(X, self._seen, self.solution.alpha)
+        )
 
-    def moments_and_slopes(self, X: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        mean, variance, white = self._moments(X)
-        if self._prior.tables:
-            return (mean, variance), super().slopes(X)
-        slopes, weights = self._prior.slopes(X, self._features), self._whiten(white, transpose=True)
-        by_data = np.einsum("cij,ij->ic", slopes, weights)
-        return (mean, variance), (self._weigh(slopes).T, self._prior.diagonal_slopes(X) - 2 * by_data)
+    def moments_and_slopes(self, X: Array) -> tuple[Array, Array]:
+        site = self.at(X)
+        if self.kernel.tables:
+            return site.moments, super().slopes(X)
+        slopes = self.kernel.slopes(X, self._seen, self.solution.alpha, site.data_weights())
+        slopes[1] = self.kernel.diagonal_slopes(X) - 2 * slopes[1]
+        return site.moments, slopes
 
     def condition(self, new: Data) -> "ExactPosterior":
         """Extends the factor by a block, at O(n²) for each new row."""
         old, data = len(self.data), self.data.plus(new)
         require_memory(2 * len(data) ** 2, f"An exact model of {len(data):,} rows", "add fewer rows")
-        noisy = Covariance(self.model, self.theta, noisy=True)
-        below, corner = self._whiten(noisy.matrix(new.X, self.data.X)), noisy.matrix(new.X, new.X)
-        corner[np.diag_indices(len(new))] += self.jitter * np.diag(corner) + noisy.independent_noise(new.X)
-        corner, failed = lapack.dpotrf(corner - below @ below.T, lower=True)
+        measured = Covariance(self.model, self.theta, "both") if self.model.has_correlated_noise else self.kernel
+        below = self.solution.whiten(measured.matrix(self.data.X, new.X)) if old else np.empty((0, len(new)))
+        corner = measured.matrix(new.X, new.X, below, below)
+        corner.flat[:: len(new) + 1] += self.jitter * measured.diagonal(new.X) + measured.independent_noise(new.X)
+        corner, failed = lapack.dpotrf(corner, lower=True)
         if failed:  # the jitter that suited the old rows is too small for so many
-            return ExactLikelihood(self.model, data, 10 * jitter_for(len(data))).posterior(self.theta)
-        factor = np.zeros((len(data), len(data)))
-        factor[:old, :old], factor[old:, :old], factor[old:, old:] = self.solution.factor, below, corner
+            return self.of(ExactLikelihood(self.model, data, 10 * jitter_for(len(data))), self.theta)
+        factor = np.empty((len(data), len(data)))
+        factor[:old, :old], factor[old:, :old], factor[old:, old:] = self.solution.factor, below.T, corner
         alpha = lapack.dpotrs(factor.T, data.y)[0]
-        loss = 0.5 * data.y @ alpha + np.log(np.diag(factor)).sum() + 0.5 * len(data) * np.log(2 * np.pi)
-        return replace(self, data=data, _solved=Solution(factor, alpha, -float(loss)))
+        loss = 0.5 * data.y @ alpha + np.log(factor.diagonal()).sum() + 0.5 * len(data) * np.log(2 * np.pi)
+        return ExactPosterior(self.model, self.theta, data, self.jitter, Solution(factor, alpha, -float(loss)))
 
     def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
-        whitener = self.solution.whitener
-        variance = 1 / np.einsum("ij,ij->j", whitener, whitener)
+        variance = 1 / self.solution.precisions
         return (self.data.y - self.solution.alpha * variance)[rows], variance[rows]
 
+    def on(self, data: Data) -> "ExactPosterior":
+        """The same hyperparameters on other rows. Nothing is solved until it is needed."""
+        return replace(self, data=data, jitter=max(self.jitter, jitter_for(len(data))), _solved=None)
+
     def prior(self) -> "ExactPosterior":
-        return replace(self, data=self.data.take(np.arange(0)), _solved=None)
+        return self.on(self.data.take(np.arange(0)))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpfuse.arrays import Array, Indices
-from gpfuse.inference.exact import ExactLikelihood, ExactPosterior, require_room
+from gpfuse.inference.exact import ExactPosterior
+from gpfuse.inference.likelihood import ExactLikelihood, require_room
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.newton import Optimum, minimise
 from gpfuse.inference.objective import Objective
@@ -105,7 +106,7 @@ def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None
             if start is None and (short := short_start(likelihood, best.theta)) is not None:
                 best = min(best, minimise(objective, short, tolerance), key=lambda found: found.loss)
             if stage is data:
-                return Fit(likelihood.posterior(best.theta), best)
+                return Fit(ExactPosterior.of(likelihood, best.theta), best)
             starts = [off_the_plateau(likelihood, best.theta)]
     raise AssertionError("the last stage holds all the rows")
 
@@ -115,5 +116,5 @@ def _untuned(model: Model, data: Data) -> Fit:
     theta, noise = model.space.start.copy(), model.positions("noise")
     theta[noise] = model.space.lower[noise]
     with threads_for(len(data)):
-        posterior = ExactLikelihood(model, data).posterior(theta)
+        posterior = ExactPosterior.of(ExactLikelihood(model, data), theta)
     return Fit(posterior, Optimum(theta, -posterior.solution.log_likelihood, None))

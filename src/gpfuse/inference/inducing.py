@@ -17,7 +17,7 @@ from gpfuse.errors import InputError
 from gpfuse.inference.covariance import Covariance
 from gpfuse.inference.fitting import subset_order
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.posterior import ALL, Posterior, Rows
+from gpfuse.inference.posterior import ALL, Posterior, Rows, Site
 from gpfuse.kernels.domain import Domain
 from gpfuse.numerics.memory import require_memory
 
@@ -43,7 +43,7 @@ class Inducing:
 
     def choose_points(self, model: Model, theta: Array, data: Data) -> Array:
         """Greedily, each where the others leave the most variance: a pivoted Cholesky factorisation."""
-        if len(model.blueprint.layout.terms) > model.blueprint.signal_terms:
+        if model.has_correlated_noise:
             raise InputError("Inducing points cannot model ARMA noise; use the exact solver.")
         rows = min(len(data), 4 * self.points)
         require_memory(3 * rows**2, f"Choosing {self.points:,} inducing points", "use fewer")
@@ -65,6 +65,15 @@ class Inducing:
 def _times(left: Array, right: Array) -> Array:
     """left @ right on SciPy's BLAS, whose threads the triangular solves use too."""
     return blas.dgemm(1.0, right.T, left.T).T
+
+
+class InducingSite(Site):
+    def __init__(self, kernel: Covariance, X: Array, moments: Array, V: Array, doubt: Array) -> None:
+        self._kernel, self._X, self.moments, self._V, self._doubt = kernel, X, moments, V, doubt
+
+    def covariance(self, other: "InducingSite") -> Array:
+        prior = self._kernel.matrix(self._X, other._X)
+        return prior - _times(self._V.T, other._V) + _times(self._doubt.T, other._doubt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,16 +154,16 @@ class InducingPosterior(Posterior):
     def _alpha(self) -> Array:
         return solve_triangular(self.factor, self.weights, lower=True, trans=True)
 
-    def mean(self, X: Array) -> Array:
-        return np.einsum("ij,j->i", self.kernel.matrix(X, self.points), self._alpha)
-
-    def moments(self, X: Array) -> tuple[Array, Array]:
+    def at(self, X: Array) -> "InducingSite":
         V, missed = self.project(X)
-        return np.einsum("i,ij->j", self.weights, V), missed + (self._doubt(V) ** 2).sum(axis=0)
+        doubt = self._doubt(V)
+        moments = np.array([np.einsum("i,ij->j", self.weights, V), missed + np.einsum("ij,ij->j", doubt, doubt)])
+        return InducingSite(self.kernel, X, moments, V, doubt)
 
-    def covariance(self, A: Array, B: Array) -> Array:
-        left, right = self.project(A)[0], self.project(B)[0]
-        return self.kernel.matrix(A, B) - _times(left.T, right) + _times(self._doubt(left).T, self._doubt(right))
+    def moments(self, X: Array, with_variance: bool = True) -> Array:
+        if with_variance:
+            return self.at(X).moments
+        return np.einsum("ij,j->i", self.kernel.matrix(X, self.points), self._alpha)[None]
 
     def noise(self, X: Array) -> Array:
         return self.kernel.noise(X)

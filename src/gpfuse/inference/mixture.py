@@ -1,20 +1,47 @@
-"""A model averaged over hyperparameters or structures: a weighted list of posteriors."""
+"""A model averaged over hyperparameters or structures: a weighted list of exact posteriors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
 
 from gpfuse.arrays import Array
+from gpfuse.inference.exact import ExactPosterior, ExactSite, Inherited
 from gpfuse.inference.model import Data
-from gpfuse.inference.posterior import ALL, Posterior, Rows
+from gpfuse.inference.posterior import ALL, Posterior, Rows, Site
 from gpfuse.kernels.domain import Domain
+
+
+def pooled(moments: Array, weights: Array) -> Array:
+    """A mixture's moments from its members', which are (members, 1 or 2, points)."""
+    total = np.einsum("m,mkp->kp", weights, moments)
+    if len(total) > 1:
+        deviations = moments[:, 0] - total[0]
+        total[1] += np.einsum("m,mp,mp->p", weights, deviations, deviations)
+    return total
+
+
+class MixtureSite(Site):
+    def __init__(self, sites: list[ExactSite], weights: Array) -> None:
+        self.sites, self.weights, each = sites, weights, np.array([site.moments for site in sites])
+        self.moments = pooled(each, weights)
+        self._deviations = np.sqrt(weights)[:, None] * (each[:, 0] - self.moments[0])
+
+    def covariance(self, other: "MixtureSite", inherited: Array | None = None) -> Array:
+        total = self._deviations.T @ other._deviations
+        for weight, own, others in zip(self.weights.tolist(), self.sites, other.sites, strict=True):
+            part = own.covariance(others, inherited)
+            part *= weight
+            total += part
+        return total
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture(Posterior):
-    members: tuple[Posterior, ...]
+    members: tuple[ExactPosterior, ...]
     weights: Array
+    stand_in_weights: Array | None = None
+    """Weights, mostly zero, under which a few members predict as all do. Predictions visit only those."""
 
     @property
     def data(self) -> Data:  # type: ignore[override]
@@ -24,47 +51,52 @@ class Mixture(Posterior):
     def domain(self) -> Domain:
         return self.members[0].domain
 
-    def mean(self, X: Array) -> Array:
-        return self.weights @ np.array([member.mean(X) for member in self.members])
+    @cached_property
+    def predicting(self) -> tuple[list[ExactPosterior], Array]:
+        weights = self.weights if self.stand_in_weights is None else self.stand_in_weights
+        return [self.members[at] for at in np.flatnonzero(weights)], weights[weights > 0]
 
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        means, variances = np.array([member.moments(X) for member in self.members]).swapaxes(0, 1)
-        mean = self.weights @ means
-        return mean, self.weights @ (variances + (means - mean) ** 2)
+    @property
+    def suits_threads(self) -> bool:
+        return all(member.suits_threads for member in self.predicting[0])
 
-    def _deviations(self, X: Array) -> Array:
-        means = np.array([member.mean(X) for member in self.members])
-        return means - self.weights @ means
+    def at(self, X: Array, inherited: Inherited | None = None) -> MixtureSite:
+        members, weights = self.predicting
+        return MixtureSite([member.at(X, inherited) for member in members], weights)
 
-    def covariance(self, A: Array, B: Array) -> Array:
-        left = self._deviations(A)
-        total = (left.T * self.weights) @ (left if B is A else self._deviations(B))
-        for weight, member in zip(self.weights, self.members, strict=True):
-            total += weight * member.covariance(A, B)
-        return total
+    def moments(self, X: Array, with_variance: bool = True) -> Array:
+        members, weights = self.predicting
+        return pooled(np.array([member.moments(X, with_variance) for member in members]), weights)
 
     def noise(self, X: Array) -> Array:
-        return self.weights @ np.array([member.noise(X) for member in self.members])
+        members, weights = self.predicting
+        return weights @ np.array([member.noise(X) for member in members])
 
-    def slopes(self, X: Array) -> tuple[Array, Array]:
-        means, variances = np.array([member.slopes(X) for member in self.members]).swapaxes(0, 1)
-        variances += 2 * self._deviations(X)[:, :, None] * means
-        return np.tensordot(self.weights, means, 1), np.tensordot(self.weights, variances, 1)
+    def slopes(self, X: Array, with_variance: bool = True) -> Array:
+        members, weights = self.predicting
+        slopes = np.array([member.slopes(X, with_variance) for member in members])
+        if with_variance:
+            means = np.array([member.moments(X, False)[0] for member in members])
+            slopes[:, 1] += 2 * (means - weights @ means)[:, :, None] * slopes[:, 0]
+        return np.tensordot(weights, slopes, 1)
 
     def sample(self, X: Array, count: int, rng: np.random.Generator) -> Array:
-        chosen, draws = rng.choice(len(self.members), count, p=self.weights), np.empty((len(X), count))
+        members, weights = self.predicting
+        chosen, draws = rng.choice(len(members), count, p=weights), np.empty((len(X), count))
         for index in np.unique(chosen):
-            draws[:, chosen == index] = self.members[index].sample(X, int((chosen == index).sum()), rng)
+            draws[:, chosen == index] = members[index].sample(X, int((chosen == index).sum()), rng)
         return draws
 
     def condition(self, new: Data) -> "Mixture":
-        return Mixture(tuple(member.condition(new) for member in self.members), self.weights)
+        data, predicting = self.data.plus(new), self.predicting[0]
+        return replace(self, members=tuple(m.condition(new) if m in predicting else m.on(data) for m in self.members))
 
     def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
         """Each member is reweighted to forget the row, since its weight too was learned from that row."""
         means, variances = np.array([member.leave_one_out(rows) for member in self.members]).swapaxes(0, 1)
         surprise = 0.5 * ((self.data.y[rows] - means) ** 2 / variances + np.log(variances))
-        weights = softmax(np.log(self.weights)[:, None] + surprise, axis=0)
+        weights = self.weights[:, None] * np.exp(surprise - surprise.max(axis=0))
+        weights /= weights.sum(axis=0)
         mean = (weights * means).sum(axis=0)
         return mean, (weights * (variances + (means - mean) ** 2)).sum(axis=0)
 
@@ -72,20 +104,22 @@ class Mixture(Posterior):
         return Mixture(tuple(member.prior() for member in self.members), self.weights)
 
 
-def weighted_members(posterior: Posterior) -> list[tuple[float, Posterior]]:
-    """Any posterior as a list of plain ones with their weights."""
-    if isinstance(posterior, Mixture):
-        return list(zip(posterior.weights.tolist(), posterior.members, strict=True))
-    return [(1.0, posterior)]
+def as_mixture(posterior: Posterior) -> Mixture:
+    """An exact posterior is a mixture of one."""
+    if isinstance(posterior, ExactPosterior):
+        return Mixture((posterior,), np.ones(1))
+    assert isinstance(posterior, Mixture)
+    return posterior
 
 
 def mix(posteriors: list[Posterior], weights: Array, most: int) -> Posterior:
-    """Their average, thinned evenly to at most `most` members, because a prediction visits each."""
-    flat = [(weight * own, member) for weight, each in zip(weights, posteriors, strict=True)
-            for own, member in weighted_members(each)]  # fmt: skip
-    counts = np.bincount(evenly_chosen(np.array([weight for weight, _ in flat]), most, 0.5))
+    """Their average, thinned evenly to at most `most` members."""
+    parts = [as_mixture(each) for each in posteriors]
+    members = [member for part in parts for member in part.members]
+    shares = np.concatenate([weight * part.weights for weight, part in zip(weights, parts, strict=True)])
+    counts = np.bincount(evenly_chosen(shares, most, 0.5))
     kept = np.flatnonzero(counts)
-    return flat[kept[0]][1] if len(kept) == 1 else Mixture(tuple(flat[at][1] for at in kept), counts[kept] / most)
+    return members[kept[0]] if len(kept) == 1 else Mixture(tuple(members[at] for at in kept), counts[kept] / most)
 
 
 def evenly_chosen(weights: Array, count: int, offset: float) -> np.ndarray:

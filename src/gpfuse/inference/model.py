@@ -54,7 +54,6 @@ class Blueprint(NamedTuple):
     """Of the measurements: the function's terms, then those of correlated noise."""
     signal_terms: int
     tables: list[Tabulated]
-    signal_tables: int
 
 
 class Space(NamedTuple):
@@ -83,17 +82,21 @@ class Model:
     def blueprint(self) -> Blueprint:
         builder = Builder(self.domain)
         terms = with_mean(self.kernel, self.mean, self.domain).terms(builder, self.domain.output_variance)
-        signal_terms, signal_tables = len(terms), len(builder.tables)
+        signal_terms = len(terms)
         builder.owner = FIRST_NOISE_OWNER
         if (correlated := self.noise.kernel(self.domain)) is not None:
             terms += correlated.terms(builder, self.domain.output_variance)
         self.noise.declare(builder)
-        return Blueprint(builder.parameters, builder.layout(terms), signal_terms, builder.tables, signal_tables)
+        return Blueprint(builder.parameters, builder.layout(terms), signal_terms, builder.tables)
 
     @cached_property
     def space(self) -> Space:
         columns = np.array([parameter[: len(Space._fields)] for parameter in self.blueprint.parameters])
         return Space(*columns.T.copy())
+
+    @property
+    def has_correlated_noise(self) -> bool:
+        return len(self.blueprint.layout.terms) > self.blueprint.signal_terms
 
     def formula(self) -> str:
         trend = " + linear trend" * (self.mean == "linear")

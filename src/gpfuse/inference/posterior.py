@@ -2,23 +2,33 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from gpfuse.arrays import Array, Indices
 from gpfuse.inference.model import Data
-from gpfuse.kernels.domain import FIRST_INPUT, Domain
-from gpfuse.numerics.threads import threads_for
+from gpfuse.inference.roots import covariance_root
+from gpfuse.kernels.domain import Domain
+from gpfuse.numerics.threads import across_cores, threads_for
 
 # Cross-covariances are built this many numbers at a time, to stay in cache and bound the memory.
-_CHUNK_NUMBERS = 2**20
-_LARGEST_CHUNK = 4096
+_CHUNK_NUMBERS = 2**18
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 256, 2048
 
 Rows = Indices | slice
 ALL = slice(None)
-Result = TypeVar("Result")
+
+
+class Site(ABC):
+    """A posterior at some rows. It keeps what it has worked out, so that covariances with other sites are cheap."""
+
+    moments: Array
+    """The function's mean, and below it the variance."""
+
+    @abstractmethod
+    def covariance(self, other: Any) -> Array:
+        """With another site of the same posterior."""
 
 
 class Posterior(ABC):
@@ -32,19 +42,17 @@ class Posterior(ABC):
 
     @property
     def width(self) -> int:
-        """About how many numbers it holds for each row that it is asked about."""
+        """About how many numbers it works on at a time, for each row that it is asked about."""
         return len(self.data)
 
-    @abstractmethod
-    def mean(self, X: Array) -> Array:
-        """The function's mean at a moderate number of rows; `predict` takes any number."""
+    @property
+    def suits_threads(self) -> bool:
+        """Whether chunks may go to several cores. Not so with a user's function, which may not be safe."""
+        return False
 
     @abstractmethod
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        """The function's mean and variance at a moderate number of rows."""
-
-    @abstractmethod
-    def covariance(self, A: Array, B: Array) -> Array: ...
+    def at(self, X: Array) -> Site:
+        """For a moderate number of rows; `predict` takes any number."""
 
     @abstractmethod
     def noise(self, X: Array) -> Array:
@@ -62,64 +70,66 @@ class Posterior(ABC):
     def prior(self) -> "Posterior":
         """The same hyperparameters with no data."""
 
-    def slopes(self, X: Array) -> tuple[Array, Array]:
-        """The gradients of mean and variance, shaped like X. By differences, unless a solver does better."""
-        return self._differences(self.moments, X)
+    def moments(self, X: Array, with_variance: bool = True) -> Array:
+        """The mean as one row, and the variance as a second. A solver may have a shorter way to the mean alone."""
+        return self.at(X).moments[: 1 + with_variance]
 
-    def moments_and_slopes(self, X: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def slopes(self, X: Array, with_variance: bool = True) -> Array:
+        """The gradients of `moments`, each shaped like X. By differences, unless a solver does better."""
+        return self._differences(lambda moved: self.moments(moved, with_variance), X)
+
+    def moments_and_slopes(self, X: Array) -> tuple[Array, Array]:
         return self.moments(X), self.slopes(X)
 
-    def _differences(self, moments: Callable[[Array], tuple[Array, Array]], X: Array) -> tuple[Array, Array]:
-        slopes = np.zeros((2, *X.shape))
+    def _differences(self, moments: Callable[[Array], Array], X: Array) -> Array:
+        slopes = None
         for each in self.domain.inputs:
             step = np.zeros(X.shape[1])
             step[each.column] = 1e-4 * each.span
             ahead, behind = X + step, X - step
-            change = np.subtract(moments(ahead), moments(behind))
+            change = moments(ahead) - moments(behind)
+            slopes = np.zeros((len(change), *X.shape)) if slopes is None else slopes
             slopes[:, :, each.column] = change / (ahead - behind)[:, each.column]
-        return slopes[0], slopes[1]
+        assert slopes is not None
+        return slopes
+
+    def covariance(self, A: Array, B: Array) -> Array:
+        site = self.at(A)
+        return site.covariance(site if B is A else self.at(B))
 
     def sample(self, X: Array, count: int, rng: np.random.Generator) -> Array:
         """(rows, count) draws of the function."""
-        # With pivoting, because a smooth kernel on close points is singular to rounding.
-        covariance = self.covariance(X, X)
-        variances = np.maximum(covariance.diagonal(), 0)
-        factor, pivots, rank, _ = lapack.dpstrf(covariance, lower=True, tol=1e-12 * variances.max())
-        factor, variances = np.tril(factor[:, :rank]), variances[pivots - 1]
-        # Once only rounding error is left, the columns explain more variance than there is.
-        excess = (np.cumsum(factor**2, axis=1) - 1.01 * variances[:, None]).max(axis=0)
-        factor = factor[:, excess <= 1e-9 * variances.max()]
-        rest = np.sqrt(np.maximum(variances - np.einsum("ij,ij->i", factor, factor), 0))
-        normals, draws = rng.standard_normal((2, len(X), count)), np.empty((len(X), count))
-        draws[pivots - 1] = factor @ normals[0, : factor.shape[1]] + rest[:, None] * normals[1]
-        return self.mean(X)[:, None] + draws
+        with threads_for(max(self.width, len(X) // 2)):
+            site = self.at(X)
+            root = covariance_root(site.covariance(site), site.moments[1])
+            return site.moments[0][:, None] + root.times(rng.standard_normal((len(X), count)))
 
-    def chunk_rows(self, numbers_per_entry: int = 1) -> int:
-        size = _CHUNK_NUMBERS // (numbers_per_entry * max(self.width, 1))
-        return min(max(size, 256 // numbers_per_entry, 1), _LARGEST_CHUNK)
-
-    def chunks(self, X: np.ndarray, numbers_per_entry: int = 1) -> Iterator[np.ndarray]:
-        size = self.chunk_rows(numbers_per_entry)
+    def chunks(self, X: np.ndarray) -> Iterator[np.ndarray]:
+        size = min(max(_CHUNK_NUMBERS // max(self.width, 1), _SMALLEST_CHUNK), _LARGEST_CHUNK)
         return (X[start : start + size] for start in range(0, len(X), size))
 
-    def over_chunks(self, compute: Callable[[Array], Result], X: Array) -> list[Result]:
+    def _over_chunks(self, compute: Callable[[Array], Array], X: Array) -> Array:
+        """The results side by side along their second axis."""
+        if len(X) == 1:  # it needs no BLAS that has threads
+            return compute(X)
+        chunks = list(self.chunks(X))
+        if len(chunks) > 1 and self.suits_threads:
+            compute(X[:2])  # what is made at first use is made once, with all of BLAS's threads
+            return np.hstack(across_cores(lambda start, _: compute(chunks[start]), len(chunks), 1))
         with threads_for(self.width):
-            return [compute(chunk) for chunk in self.chunks(X)]
+            return np.hstack([compute(chunk) for chunk in chunks])
 
     def predict_mean(self, X: Array) -> Array:
-        return np.concatenate(self.over_chunks(self.mean, X))
+        return self._over_chunks(lambda chunk: self.moments(chunk, False), X)[0]
 
-    def predict(self, X: Array, noisy: bool = False) -> tuple[Array, Array]:
-        """Mean and variance at any number of rows."""
+    def predict(self, X: Array, noisy: bool = False) -> Array:
+        """The mean and the variance, as two rows."""
 
-        def compute(chunk: Array) -> tuple[Array, Array]:
+        def with_noise(chunk: Array) -> Array:
             mean, variance = self.moments(chunk)
-            return mean, variance + self.noise(chunk) if noisy else variance
+            return np.array([mean, variance + self.noise(chunk)])
 
-        means, variances = zip(*self.over_chunks(compute, X), strict=True)
-        return np.concatenate(means), np.concatenate(variances)
+        return self._over_chunks(with_noise if noisy else self.moments, X)
 
-    def predict_slopes(self, X: Array) -> tuple[Array, Array]:
-        with threads_for(self.width):
-            parts = [self.slopes(chunk) for chunk in self.chunks(X, X.shape[1] - FIRST_INPUT)]
-        return np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])
+    def predict_slopes(self, X: Array, with_variance: bool) -> Array:
+        return self._over_chunks(lambda chunk: self.slopes(chunk, with_variance), X)

@@ -6,7 +6,7 @@ from itertools import islice, product
 import numpy as np
 
 from gpfuse.arrays import Array
-from gpfuse.inference.exact import ExactLikelihood
+from gpfuse.inference.likelihood import ExactLikelihood
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.periods import strongest_periods
 from gpfuse.numerics.neighbours import nearest_others

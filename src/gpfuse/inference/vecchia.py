@@ -8,14 +8,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from gpfuse.arrays import Array, Indices
 from gpfuse.errors import InputError
-from gpfuse.inference.covariance import EMPTY, Covariance
-from gpfuse.inference.exact import jitter_for
+from gpfuse.inference.covariance import NO_TABLES, Covariance
+from gpfuse.inference.likelihood import jitter_for
 from gpfuse.inference.model import Data, Model
-from gpfuse.inference.posterior import ALL, Posterior, Rows
+from gpfuse.inference.posterior import ALL, Posterior, Rows, Site
 from gpfuse.kernels.domain import FIRST_INPUT, Domain
 from gpfuse.numerics import likelihood
 from gpfuse.numerics.features import VALUE
@@ -113,7 +112,7 @@ class VecchiaLikelihood:
         def work(start: int, end: int) -> Array:
             total = np.zeros((2 + len(theta), len(theta)))
             for (sign, piece), noise in zip(self._pieces[start:end], self._noise[start:end], strict=True):
-                shared = noise, EMPTY, self._jitter, np.empty((len(piece), len(piece))), np.zeros(len(piece))
+                shared = noise, NO_TABLES, self._jitter, np.empty((len(piece), len(piece))), np.zeros(len(piece))
                 loss = likelihood.losses(layout, thetas, piece.X, piece.y, *shared)[0]
                 total[0, 0] += sign * loss if loss < np.inf else loss
                 if with_derivatives:
@@ -155,7 +154,7 @@ class VecchiaPosterior(Posterior):
         return min(self.neighbours, len(self.data))
 
     @cached_property
-    def _prior(self) -> Covariance:
+    def kernel(self) -> Covariance:
         return Covariance(self.model, self.theta)
 
     @cached_property
@@ -163,7 +162,7 @@ class VecchiaPosterior(Posterior):
         """The tree, and each row's noise as a table of known variances."""
         noise = np.zeros((likelihood.FIRST_BASIS, len(self.data)))
         noise[likelihood.KNOWN] = np.concatenate([self.noise(chunk) for chunk in self.chunks(self.data.X)])
-        return _tree(scaled_coordinates(self._prior, self.data.X)), noise
+        return _tree(scaled_coordinates(self.kernel, self.data.X)), noise
 
     def with_neighbours(self, count: int) -> "VecchiaPosterior":
         other = replace(self, neighbours=count)
@@ -173,62 +172,32 @@ class VecchiaPosterior(Posterior):
     def _nearest(self, X: Array, count: int) -> Indices:
         if not count:
             return np.empty((len(X), 0), dtype=np.int64)
-        tree, points = self._index[0], scaled_coordinates(self._prior, X)
+        tree, points = self._index[0], scaled_coordinates(self.kernel, X)
         found = across_cores(lambda start, end: tree.query(points[start:end], count)[1], len(X))
         return np.concatenate(found).reshape(len(X), count).astype(np.int64)
 
-    def _weights(self, X: Array, near: Indices) -> tuple[Array, Array]:
+    def weights(self, X: Array, near: Indices) -> tuple[Array, Array]:
         weights, explained = np.empty(near.shape), np.zeros(len(X))
         if near.size:
-            shared = self._prior.layout, self.theta, self.data.X, self._index[1], jitter_for(self.neighbours)
+            shared = self.kernel.layout, self.theta, self.data.X, self._index[1], jitter_for(self.neighbours)
             across_cores(lambda a, b: local_weights(*shared, X[a:b], near[a:b], weights[a:b], explained[a:b]), len(X))
         if np.isnan(explained).any():
             raise InputError("The covariance of a point's neighbours is not positive definite; allow some noise.")
         return weights, explained
 
-    def _moments_from(self, X: Array, near: Indices) -> tuple[Array, Array]:
-        (weights, explained), prior = self._weights(X, near), self._prior.diagonal(X)
-        return np.einsum("ij,ij->i", weights, self.data.y[near]), np.maximum(prior - explained, 1e-13 * prior)
+    def at(self, X: Array) -> "VecchiaSite":
+        return VecchiaSite(self, X, self._nearest(X, self.width))
 
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        return self._moments_from(X, self._nearest(X, self.width))
-
-    def mean(self, X: Array) -> Array:
-        return self.moments(X)[0]
-
-    def slopes(self, X: Array) -> tuple[Array, Array]:
+    def slopes(self, X: Array, with_variance: bool = True) -> Array:
         near = self._nearest(X, self.width)  # held fixed, since a change of neighbours is a small jump
-        return self._differences(lambda moved: self._moments_from(moved, near), X)
+        return self._differences(lambda moved: VecchiaSite(self, moved, near).moments[: 1 + with_variance], X)
 
-    def _errors(self, X: Array) -> tuple[Indices, Any]:
-        """The rows that these predictions use, and each error f(x) − wᵀy as weights on X and those rows."""
-        near = self._nearest(X, self.width)
-        rows, places = np.unique(near, return_inverse=True)
-        columns = np.c_[np.arange(len(X)), len(X) + places.reshape(near.shape)]
-        values = np.c_[np.ones(len(X)), -self._weights(X, near)[0]]
-        starts = np.arange(len(X) + 1) * columns.shape[1]
-        return rows, csr_array((values.ravel(), columns.ravel(), starts), (len(X), len(X) + len(rows))).tocsc()
-
-    def covariance(self, A: Array, B: Array) -> Array:
-        """The exact covariance of these predictions' errors, so it is positive and agrees with `moments`."""
-        rows_a, left = self._errors(A)
-        rows_b, right = (rows_a, left) if B is A else self._errors(B)
-        points_a, points_b = np.vstack([A, self.data.X[rows_a]]), np.vstack([B, self.data.X[rows_b]])
-        features, size, out = (
-            self._prior.features(points_a),
-            1 + _BLOCK_NUMBERS // len(points_a),
-            np.zeros((len(B), len(A))),
-        )
-        for start in range(0, len(points_b), size):
-            block = self._prior.matrix(points_b[start : start + size], points_a, features)
-            out += right[:, start : start + size] @ (block @ left.T)
-        shared, in_a, in_b = np.intersect1d(rows_a, rows_b, return_indices=True)
-        X = self.data.X[shared]
-        noise = self.noise(X) + jitter_for(self.neighbours) * self._prior.diagonal(X)
-        return out.T + ((left[:, len(A) + in_a] * noise) @ right[:, len(B) + in_b].T).toarray()
+    def measurement_excess(self, X: Array) -> Array:
+        """The noise and the jitter."""
+        return self.noise(X) + jitter_for(self.neighbours) * self.kernel.diagonal(X)
 
     def noise(self, X: Array) -> Array:
-        return self._prior.noise(X)
+        return self.kernel.noise(X)
 
     def condition(self, new: Data) -> "VecchiaPosterior":
         return replace(self, data=self.data.plus(new))
@@ -239,10 +208,40 @@ class VecchiaPosterior(Posterior):
             X = self.data.X[chunk]
             near = self._nearest(X, count)
             others = np.take_along_axis(near, np.argsort(near == chunk[:, None], axis=1, kind="stable"), axis=1)
-            mean, variance = self._moments_from(X, others[:, :-1].copy())
-            parts.append((mean, variance + self.noise(X) + jitter_for(self.neighbours) * self._prior.diagonal(X)))
+            mean, variance = VecchiaSite(self, X, others[:, :-1].copy()).moments
+            parts.append((mean, variance + self.measurement_excess(X)))
         mean, variance = np.hstack(parts)
         return mean, variance
 
     def prior(self) -> "VecchiaPosterior":
         return replace(self, data=self.data.take(np.arange(0)))
+
+
+class VecchiaSite(Site):
+    def __init__(self, posterior: VecchiaPosterior, X: Array, near: Indices) -> None:
+        self._posterior, self._X, self._near = posterior, X, near
+        (self._weights, explained), prior = posterior.weights(X, near), posterior.kernel.diagonal(X)
+        mean = np.einsum("ij,ij->i", self._weights, posterior.data.y[near])
+        self.moments = np.array([mean, np.maximum(prior - explained, 1e-13 * prior)])
+
+    @cached_property
+    def _errors(self) -> tuple[Indices, Array, Any]:
+        """The rows that these predictions use; X and those rows; and each error f(x) − wᵀy as weights on them."""
+        from scipy.sparse import csr_array
+
+        count, (rows, places) = len(self._X), np.unique(self._near, return_inverse=True)
+        columns = np.c_[np.arange(count), count + places.reshape(self._near.shape)]
+        values, starts = np.c_[np.ones(count), -self._weights], np.arange(count + 1) * columns.shape[1]
+        weights = csr_array((values.ravel(), columns.ravel(), starts), (count, count + len(rows))).tocsc()
+        return rows, np.vstack([self._X, self._posterior.data.X[rows]]), weights
+
+    def covariance(self, other: "VecchiaSite") -> Array:
+        """The exact covariance of these predictions' errors, so it is positive and agrees with `moments`."""
+        posterior, (rows_a, points_a, left), (rows_b, points_b, right) = self._posterior, self._errors, other._errors
+        size, out = 1 + _BLOCK_NUMBERS // len(points_a), np.zeros((len(self._X), len(other._X)))
+        for start in range(0, len(points_b), size):
+            block = posterior.kernel.matrix(points_a, points_b[start : start + size])
+            out += (left @ block) @ right[:, start : start + size].T
+        shared, in_a, in_b = np.intersect1d(rows_a, rows_b, return_indices=True)
+        noise = posterior.measurement_excess(posterior.data.X[shared])
+        return out + ((left[:, len(self._X) + in_a] * noise) @ right[:, len(other._X) + in_b].T).toarray()

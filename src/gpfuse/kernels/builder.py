@@ -56,6 +56,14 @@ class Tabulated:
     count: int
     slot: int
     diagonal: Callable[[Array], Array] | None
+    """Only the covariance that a source inherits from those below it has one."""
+
+    @property
+    def is_inherited(self) -> bool:
+        return self.diagonal is not None
+
+    def own(self, theta: Array) -> Array:
+        return theta[self.first : self.first + self.count]
 
 
 def _in_theta(value: Any, belief: Belief, name: str) -> float:

@@ -1,45 +1,32 @@
-"""Covariance matrices, their diagonals and their slopes in the inputs."""
+"""Covariance matrices and their diagonals."""
 
 import numpy as np
 
 from gpfuse.arrays import Array
-from gpfuse.numerics.features import BY_INPUT, VALUE
+from gpfuse.numerics import lapack
+from gpfuse.numerics.features import VALUE, fill_features
 from gpfuse.numerics.jit import compiled, inner
 from gpfuse.numerics.layout import DOT, TABLE, Layout
 from gpfuse.numerics.tiles import (
-    DERIVATIVE,
-    FIRST_FACTOR,
-    PRODUCT,
     TILE_COLUMNS,
     TILE_ROWS,
     TILE_SIZE,
     TOTAL,
-    add,
     copy,
-    feature_derivative,
     fill,
     kernel_tile,
-    multiply,
     row_of,
-    size_of,
     term_amplitude,
-    term_factors,
-    term_product,
     tile_at,
     work_rows,
 )
 
+_MIRRORED_ROWS = 16
+
 
 @inner
 def fill_covariance(
-    layout: Layout,
-    theta: Array,
-    left: Array,
-    right: Array,
-    tables: Array,
-    lower: np.bool_,
-    work: Array,
-    out: Array,
+    layout: Layout, theta: Array, left: Array, right: Array, tables: Array, lower: np.bool_, work: Array, out: Array
 ) -> None:
     """With `lower`, only the tiles that touch the lower triangle are filled."""
     rows, columns = out.shape
@@ -52,59 +39,49 @@ def fill_covariance(
                 copy(out[i][first : tile[3]], tile[3] - first, row_of(work[TOTAL], tile, i))
 
 
-@compiled
-def covariance(layout: Layout, theta: Array, left: Array, right: Array, tables: Array, out: Array) -> None:
-    """Fill `out` with the kernel between two feature arrays."""
-    work = np.empty((work_rows(layout), TILE_SIZE))
-    fill_covariance(layout, theta, left, right, tables, np.bool_(False), work, out)
-
-
-@compiled
-def variances(layout: Layout, theta: Array, features: Array, tables: Array, out: Array) -> None:
-    """Fill `out` with k(x, x), to which a stationary factor contributes 1. Tables are (slots, rows)."""
-    rows = len(out)
-    product, norms = np.empty(rows), np.empty(rows)
-    fill(out, rows, 0.0)
+@inner
+def fill_variances(layout: Layout, theta: Array, features: Array, diagonals: Array, out: Array) -> None:
+    """k(x, x), to which a stationary factor contributes 1. The tables' `diagonals` are (slots, rows)."""
+    fill(out, len(out), 0.0)
     for term in range(len(layout.terms)):
-        fill(product, rows, term_amplitude(layout, term, theta))
-        for factor in range(layout.terms[term, 0], layout.terms[term, 1]):
-            kind, first, end = layout.factors[factor, 0], layout.factors[factor, 1], layout.factors[factor, 2]
-            if kind == TABLE:
-                multiply(product, rows, tables[first])
-            elif kind == DOT:
-                fill(norms, rows, 0.0)
-                for feature in range(first, end):
-                    for i in range(rows):
-                        norms[i] += features[VALUE, feature, i] ** 2
-                multiply(product, rows, norms)
-        add(out, rows, product)
+        amplitude = term_amplitude(layout, term, theta)
+        for i in range(len(out)):
+            product = amplitude
+            for factor in range(layout.terms[term, 0], layout.terms[term, 1]):
+                kind, first, end = layout.factors[factor, 0], layout.factors[factor, 1], layout.factors[factor, 2]
+                if kind == TABLE:
+                    product *= diagonals[first, i]
+                elif kind == DOT:
+                    norm = 0.0
+                    for feature in range(first, end):
+                        norm += features[VALUE, feature, i] ** 2
+                    product *= norm
+            out[i] += product
 
 
 @compiled
-def add_input_slopes(layout: Layout, theta: Array, left: Array, right: Array, out: Array) -> None:
-    """Add ∂k(x, x')/∂x to `out`, which is (columns of X, left rows, right rows). Tables have no slope."""
-    rows, columns = left.shape[2], right.shape[2]
-    work, no_tables, at_rest = (
-        np.empty((work_rows(layout), TILE_SIZE)),
-        np.empty((0, 0, 0)),
-        np.zeros(columns),
-    )
-    for top in range(0, rows, TILE_ROWS):
-        for first in range(0, columns, TILE_COLUMNS):
-            tile = tile_at(top, first, rows, columns)
-            for term in range(len(layout.terms)):
-                amplitude = term_factors(layout, term, theta, left, right, no_tables, tile, work)
-                if amplitude == 0.0:
-                    continue
-                for factor in range(layout.terms[term, 0], layout.terms[term, 1]):
-                    is_dot = layout.factors[factor, 0] == DOT
-                    term_product(layout, term, factor, amplitude, size_of(tile), work)
-                    if not is_dot:
-                        slope = work[FIRST_FACTOR + 3 * (factor - layout.terms[term, 0]) + 1]
-                        multiply(work[PRODUCT], size_of(tile), slope)
-                    for feature in range(layout.factors[factor, 1], layout.factors[factor, 2]):
-                        own, rate = left[VALUE, feature], left[BY_INPUT, feature]
-                        feature_derivative(is_dot, own, rate, right[VALUE, feature], at_rest, tile, work)
-                        slopes = out[layout.features[feature, 1]]
-                        for i in range(tile[0], tile[1]):
-                            add(slopes[i][first : tile[3]], tile[3] - first, row_of(work[DERIVATIVE], tile, i))
+def variances(layout: Layout, theta: Array, X: Array, diagonals: Array) -> Array:
+    features, out = np.empty((3, len(layout.features), len(X))), np.empty(len(X))
+    fill_features(layout, theta, X, features)
+    fill_variances(layout, theta, features, diagonals, out)
+    return out
+
+
+@compiled
+def covariance(
+    layout: Layout, theta: Array, A: Array, B: Array, tables: Array, left: Array, right: Array, same: bool, out: Array
+) -> None:
+    """out = k(A, B) − leftᵀ right. Where both sides are the `same`, one triangle is computed and mirrored."""
+    of_A, of_B = np.empty((3, len(layout.features), len(A))), np.empty((3, len(layout.features), len(B)))
+    fill_features(layout, theta, A, of_A)
+    fill_features(layout, theta, B, of_B)
+    fill_covariance(layout, theta, of_A, of_B, tables, np.bool_(same), np.empty((work_rows(layout), TILE_SIZE)), out)
+    if len(left) and out.size:
+        if same:
+            lapack.subtract_square(left, out)
+        else:
+            lapack.subtract_product(left, right, out)
+    for top in range(0, len(out) if same else 0, _MIRRORED_ROWS):
+        for j in range(top + 1, len(out)):
+            for i in range(top, min(top + _MIRRORED_ROWS, j)):
+                out[i, j] = out[j, i]

@@ -8,14 +8,15 @@ from typing import Any
 
 import llvmlite.binding
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
 from gpfuse.arrays import Array
-from gpfuse.numerics.jit import compiled, inner
+from gpfuse.numerics.jit import inner
 
-_UPPER, _LEFT, _PLAIN, _TRANSPOSED = (ord(letter) for letter in "ULNT")
+_UPPER, _LEFT, _RIGHT, _PLAIN, _TRANSPOSED = (ord(letter) for letter in "ULRNT")
 
 
 def _routine(library: str, name: str) -> Any:
@@ -45,7 +46,7 @@ def _routine(library: str, name: str) -> Any:
 
 
 _potrf, _potri = _routine("lapack", "dpotrf"), _routine("lapack", "dpotri")
-_trsv, _symm, _trmm = (_routine("blas", name) for name in ("dtrsv", "dsymm", "dtrmm"))
+_trsv, _symm, _trsm, _gemm, _syrk = (_routine("blas", f"d{name}") for name in ("trsv", "symm", "trsm", "gemm", "syrk"))
 
 
 @inner
@@ -79,8 +80,38 @@ def multiply_symmetric(matrix: Array, rows: Array, out: Array) -> None:
     _symm((_LEFT, _UPPER, size, len(rows), 1.0, matrix, size, rows, size, 0.0, out, size))
 
 
-@compiled
-def multiply_lower(lower: Array, rows: Array, transpose: bool) -> None:
-    """Replace each row v by Lv, or by Lᵀv. Unlike SciPy's wrapper, it lets other threads run."""
-    size, operation = len(lower), _PLAIN if transpose else _TRANSPOSED
-    _trmm((_LEFT, _UPPER, operation, _PLAIN, size, len(rows), 1.0, lower, size, rows, size))
+@inner
+def solve_columns(factor: Array, columns: Array, transpose: np.bool_) -> None:
+    """Replace each column v by L⁻¹v, or by L⁻ᵀv."""
+    size, count = columns.shape
+    if count == 1:  # the routine for many would first copy the whole factor
+        _trsv((_UPPER, _PLAIN if transpose else _TRANSPOSED, _PLAIN, size, factor, size, columns, 1))
+    else:
+        _trsm(
+            (
+                _RIGHT,
+                _UPPER,
+                _TRANSPOSED if transpose else _PLAIN,
+                _PLAIN,
+                count,
+                size,
+                1.0,
+                factor,
+                size,
+                columns,
+                count,
+            )
+        )
+
+
+@inner
+def subtract_product(left: Array, right: Array, out: Array) -> None:
+    """out −= leftᵀ right."""
+    rows, columns = out.shape
+    _gemm((_PLAIN, _TRANSPOSED, columns, rows, len(left), -1.0, right, columns, left, rows, 1.0, out, columns))
+
+
+@inner
+def subtract_square(left: Array, out: Array) -> None:
+    """out −= leftᵀ left, in the lower triangle."""
+    _syrk((_UPPER, _PLAIN, len(out), len(left), -1.0, left, len(out), 1.0, out, len(out)))

@@ -7,6 +7,8 @@ A feature is a map of one column, divided by exp(scale). Parameters are position
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gpfuse.arrays import Array, Indices
 
 NONE = -1
@@ -31,3 +33,25 @@ class Layout(NamedTuple):
     """
     terms: Indices
     """A row for each term: first factor, end of its factors, then its amplitude parameters."""
+
+
+def only_terms(layout: Layout, kept: list[int]) -> Layout:
+    """Without the other terms, and the factors and features that only they need."""
+    if len(kept) == len(layout.terms):
+        return layout
+    every, terms = layout.factors.tolist(), layout.terms[kept].tolist()
+    factors: list[list[int]] = []
+    features: list[int] = []
+    for term in terms:
+        own, term[:2] = every[term[0] : term[1]], (len(factors), len(factors) + term[1] - term[0])
+        for kind, first, end, shape in own:
+            if kind != TABLE:
+                features += range(first, end)
+                first, end = len(features) - (end - first), len(features)
+            factors.append([kind, first, end, shape])
+    return Layout(
+        layout.features[features],
+        layout.frames[features],
+        np.array(factors, dtype=np.int64).reshape(-1, 4),
+        np.array(terms, dtype=np.int64).reshape(-1, layout.terms.shape[1]),
+    )

@@ -23,7 +23,6 @@ from gpfuse.numerics.tiles import (
     TILE_SIZE,
     Tile,
     copy,
-    feature_derivative,
     fill,
     multiply,
     read_table,
@@ -118,6 +117,21 @@ def _keep_lower(buffer: Array, tile: Tile, jitter: float) -> None:
 
 
 @inner
+def _feature_derivative(is_dot: bool, values: Array, rates: Array, tile: Tile, work: Array) -> None:
+    """work[DERIVATIVE] = work[PRODUCT] times the change of r², or of a dot product, as one feature moves."""
+    others, other_rates = values[tile[2] : tile[3]], rates[tile[2] : tile[3]]
+    for i in range(tile[0], tile[1]):
+        weight, out = row_of(work[PRODUCT], tile, i), row_of(work[DERIVATIVE], tile, i)
+        own, rate = values[i], rates[i]
+        if is_dot:
+            for j in range(len(out)):
+                out[j] = weight[j] * (rate * others[j] + own * other_rates[j])
+        else:
+            for j in range(len(out)):
+                out[j] = 2.0 * weight[j] * (own - others[j]) * (rate - other_rates[j])
+
+
+@inner
 def _gather(derivative: Array, sign: float, tile: Tile, inverse: Array, alpha: Array, pushed: Array) -> float:
     """Add a tile's share of ∂C·α to `pushed`, and return its share of ½ tr(C⁻¹∂C)."""
     alphas, mirrored = alpha[tile[2] : tile[3]], pushed[tile[2] : tile[3]]
@@ -182,7 +196,7 @@ def _term_derivatives(
                 parameter = layout.features[feature, 2 + plane]
                 if parameter != NONE:
                     rate, sign = features[plane, feature], -1.0 if plane == VALUE else 1.0
-                    feature_derivative(kind == DOT, value, rate, value, rate, tile, work)
+                    _feature_derivative(kind == DOT, value, rate, tile, work)
                     traces[parameter] += _gather(derivative, sign, tile, inverse, alpha, pushed[parameter])
 
 

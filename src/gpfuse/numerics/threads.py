@@ -5,11 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from threading import Lock
+from threading import Lock, local
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the libraries are listed)
 from threadpoolctl import ThreadpoolController
+
+from gpfuse import progress
 
 _FEWEST_ROWS_FOR_THREADS = 200
 # Fixed, so that sums do not depend on the number of cores; short, so that Ctrl-C is heard.
@@ -48,6 +50,11 @@ class _OneThread:
 
 
 _ONE_THREAD = _OneThread()
+_this_thread = local()
+
+
+def _become_worker() -> None:
+    _this_thread.is_worker = True
 
 
 def threads_for(rows: int) -> AbstractContextManager[None]:
@@ -60,7 +67,17 @@ def across_cores(work: Callable[[int, int], Result], count: int, piece: int = _P
     pieces = [(start, min(start + piece, count)) for start in range(0, count, piece)]
     with _ONE_THREAD:
         workers = min(max(_ONE_THREAD.saved, default=os.cpu_count() or 1), len(pieces))
-        if workers <= 1:
+        if workers <= 1 or hasattr(_this_thread, "is_worker"):
             return [work(*ends) for ends in pieces]
-        with ThreadPoolExecutor(workers) as pool:
+        with ThreadPoolExecutor(workers, initializer=_become_worker) as pool:
             return list(pool.map(lambda ends: work(*ends), pieces))
+
+
+def each_of(work: Callable[[int], Result], count: int, what: str, may_share: bool) -> list[Result]:
+    """work(0), work(1), …, on several cores if they `may_share` them, with word of the progress."""
+    results: list[Result] = []
+    while (done := len(results)) < count:
+        progress.report(f"{done:,} of {count:,} {what} done")
+        batch = min(count - done, _PIECE if may_share else 1)
+        results += across_cores(lambda start, _: work(done + start), batch, 1) if batch > 1 else [work(done)]
+    return results

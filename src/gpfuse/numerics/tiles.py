@@ -175,20 +175,3 @@ def kernel_tile(
         if amplitude != _SWITCHED_OFF:
             term_product(layout, term, len(layout.factors), amplitude, size, work)
             add(work[TOTAL], size, work[PRODUCT])
-
-
-@inner
-def feature_derivative(
-    is_dot: bool, left: Array, left_rate: Array, right: Array, right_rate: Array, tile: Tile, work: Array
-) -> None:
-    """work[DERIVATIVE] = work[PRODUCT] times the change of r², or of a dot product, as one feature moves."""
-    others, other_rates = right[tile[2] : tile[3]], right_rate[tile[2] : tile[3]]
-    for i in range(tile[0], tile[1]):
-        weight, out = row_of(work[PRODUCT], tile, i), row_of(work[DERIVATIVE], tile, i)
-        own, rate = left[i], left_rate[i]
-        if is_dot:
-            for j in range(len(out)):
-                out[j] = weight[j] * (rate * others[j] + own * other_rates[j])
-        else:
-            for j in range(len(out)):
-                out[j] = 2.0 * weight[j] * (own - others[j]) * (rate - other_rates[j])

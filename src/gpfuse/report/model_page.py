@@ -1,7 +1,7 @@
 """The report on a fitted model."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,8 +11,8 @@ from gpfuse import progress
 from gpfuse.analysis.sensitivity import MOST_INPUTS, sobol
 from gpfuse.errors import InputError
 from gpfuse.estimators.assessment import Z95, Assessment, assess
-from gpfuse.estimators.base import Surrogate
-from gpfuse.estimators.summary import facts
+from gpfuse.estimators.summary import RowNamer, facts, numbered_row
+from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.files import require_writable
 from gpfuse.kernels.domain import ROW, Input
 from gpfuse.report import plots, verdict
@@ -96,7 +96,7 @@ def _sensitivities(view: View, assessment: Assessment) -> Section:
     return Section("Which inputs matter", pictures=[picture(draw, "The share of each input", caption, size)])
 
 
-def _checks(view: View, assessment: Assessment, ranked: list[Input], name_row: Callable[[int], str]) -> Section:
+def _checks(view: View, assessment: Assessment, ranked: list[Input], name_row: RowNamer) -> Section:
     (actual, mean, std), X, inputs = assessment.accuracy, view.runs(view.target)[0], ranked[:_INPUTS_OF_WORST_RUNS]
     thinning = f" {MOST_POINTS} of the {len(X):,} runs are shown, the worst among them." * (len(X) > MOST_POINTS)
     captions = {
@@ -120,7 +120,7 @@ def _checks(view: View, assessment: Assessment, ranked: list[Input], name_row: C
     return Section("How it was checked", pictures=pictures, tables=[worst])
 
 
-def _sections(view: View, assessment: Assessment, name_row: Callable[[int], str]) -> Iterator[Section]:
+def _sections(view: View, assessment: Assessment, name_row: RowNamer) -> Iterator[Section]:
     by_name = {each.name: each for each in view.varying}
     ranked = [by_name[name] for name in assessment.importance if name in by_name]
     yield from _response(view, ranked)
@@ -139,16 +139,15 @@ def _sections(view: View, assessment: Assessment, name_row: Callable[[int], str]
     header = ["Input", *(str(view.sources[source]) if view.target else "Range" for source in order), "Middle"]
     rows = [[each.name, *(range_text(each, X) for X in runs), value_text(each, middle)] for each in view.inputs]
     yield Section("Where the runs lie", tables=[Table(header, rows)])
-    learned = [fact for fact in facts(view.model.fitted_, view.output, assessment, name_row) if fact[1]]
-    yield Section("What was fitted", tables=[Table((), learned)])
+    yield Section("What was fitted", tables=[Table((), facts(view.model.fitted_, assessment, name_row))])
 
 
-def _chapter(view: View, assessment: Assessment, name_row: Callable[[int], str]) -> Chapter:
+def _chapter(view: View, assessment: Assessment, name_row: RowNamer) -> Chapter:
     progress.report(f"drawing {view.name}")
     findings = [
         verdict.quality(view, assessment.accuracy),
         *([verdict.cheap_data(view, assessment)] if assessment.helps else []),
-        verdict.limits(view, assessment, name_row),
+        verdict.limits(view, name_row),
     ]
     return Chapter(view.name, findings, list(_sections(view, assessment, name_row)))
 
@@ -158,7 +157,7 @@ def write_report(
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
-    name_row: Callable[[int], str] = "row {}".format,
+    name_row: RowNamer = numbered_row,
     budget: float | None = None,
 ) -> None:
     """Write one self-contained HTML page on a fitted model or a study, with the verdict first.

@@ -38,7 +38,7 @@ class Prospects:
             self._through, best, _ = robust.leader(outlook)
             self.label, self._worth = "expected improvement", lambda X: robust.worth(outlook, X, best)
             return
-        self._worth = self._logvariance_reductions
+        self._worth = self._log_variance_reductions
         if study.goal.aim == "learn":
             self.label = "variance removed"
         else:
@@ -51,7 +51,7 @@ class Prospects:
         else:
             self._through = self._cloud[self._worth(self._cloud).argmax()]
 
-    def _logvariance_reductions(self, X: Array) -> Array:
+    def _log_variance_reductions(self, X: Array) -> Array:
         target, posterior = self._outlook.objective.target, self._outlook.hopes(0.0)[0]
         reference = learning.reference_points(self._cloud, target, np.random.default_rng(0))
         removed = learning.variance_reductions(posterior, str(self._study.acquisition), at_source(X, target), reference)

@@ -1,7 +1,7 @@
 """A model's verdict in plain words: how good it is, whether cheap data helped, and where not to trust it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import stats
@@ -10,6 +10,7 @@ from gpfuse.analysis.distributions import Distributions
 from gpfuse.analysis.quadrature import unit_nodes
 from gpfuse.arrays import Array
 from gpfuse.estimators.assessment import Z95, Accuracy, Assessment
+from gpfuse.estimators.summary import RowNamer
 from gpfuse.kernels.domain import Input
 from gpfuse.report.page import Finding, Tone
 from gpfuse.report.view import View, positions
@@ -133,22 +134,22 @@ def _bands(view: View, X: Array) -> tuple[float, float, Array]:
     return float(np.median(bands)), bands.max(), probes[bands.argmax()]
 
 
-def _cautions(view: View, assessment: Assessment, name_row: Callable[[int], str]) -> Iterator[str]:
+def _cautions(view: View, name_row: RowNamer) -> Iterator[str]:
     if view.has_cheap_beyond():
         yield f"The cheap data reaches further, but no {view.sources[-1]} run checks it there."
     if pairs := _linked_inputs(view):
         yield f"Some inputs move together in the runs ({listed(pairs, 2)}); other combinations are untested."
     if fixed := [each.name for each in view.inputs if each not in view.varying]:
         yield f"The runs never vary {listed(fixed)}, so the effect is unknown."
-    if assessment.outliers:
-        rows = listed([name_row(row) for row in assessment.outliers])
+    if view.output.outliers:
+        rows = listed([name_row(row) for row in view.output.outliers])
         yield (
-            f"The model set aside {counted(len(assessment.outliers), 'run')} that disagreed with the rest ({rows}). "
+            f"The model set aside {counted(len(view.output.outliers), 'run')} that disagreed with the rest ({rows}). "
             "If those values are real, it is wrong there; the error above leaves them out."
         )
 
 
-def limits(view: View, assessment: Assessment, name_row: Callable[[int], str]) -> Finding:
+def limits(view: View, name_row: RowNamer) -> Finding:
     (X, y), whose = view.runs(view.target), f"{view.sources[-1]} " if view.target else ""
     typical, widest, where = _bands(view, X)
     band = f"Within the ranges, the 95% band is typically ±{number(typical, 2)} and reaches ±{number(widest, 2)}"
@@ -158,7 +159,7 @@ def limits(view: View, assessment: Assessment, name_row: Callable[[int], str]) -
         details = [f"They cover {ranges}.", f"{band} near {place}."]
     else:
         details = [f"{band}."]
-    details += _cautions(view, assessment, name_row)
+    details += _cautions(view, name_row)
     question = "Where not to trust it?"
     if typical > y.std() > 0:
         answer = f"Away from the {whose}runs: even within their ranges, most combinations are uncertain."

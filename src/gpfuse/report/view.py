@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpfuse.analysis.distributions import blank_row, find_input, fitted_inputs
-from gpfuse.analysis.sensitivity import find_output
 from gpfuse.arrays import Array
 from gpfuse.estimators.assessment import Accuracy
-from gpfuse.estimators.base import Surrogate
-from gpfuse.kernels.domain import ROW, SOURCE, Input, point_keys
+from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.kernels.domain import ROW, SOURCE, Input, at_source, point_keys
 
 
 class View:
@@ -18,7 +17,7 @@ class View:
 
     def __init__(self, model: Surrogate, output: Any = None) -> None:
         self.model, self.inputs = model, fitted_inputs(model)
-        self.output, self.sources = find_output(model, output), model.fitted_.sources
+        self.output, self.sources = model.fitted_.output(output), model.fitted_.sources
         self.name, self.target = self.output.name, len(self.sources) - 1
         self.varying = [each for each in self.inputs if len(each.categories) > 1 or each.varies]
 
@@ -37,14 +36,11 @@ class View:
 
     def has_cheap_beyond(self) -> bool:
         """Whether cheap runs reach outside the ranges of the target's."""
-        X = self.output.posterior.data.X
-        return bool(self.model.extrapolating(self.model.fitted_.encoder.decode(X)).any())
+        return bool(self.output.beyond(at_source(self.output.posterior.data.X, self.target)).any())
 
     def predict(self, X: Array, source: int) -> tuple[Array, Array]:
         """The mean and standard deviation."""
-        X = X.copy()
-        X[:, SOURCE] = source
-        mean, variance = self.output.posterior.predict(X)
+        mean, variance = self.output.posterior.predict(at_source(X, source))
         return mean + self.output.offsets[source], np.sqrt(variance)
 
     def accuracy(self) -> Accuracy:

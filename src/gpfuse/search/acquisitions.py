@@ -79,9 +79,7 @@ def log_utility(mean: Array, std: Array, best: float, utility: Callable[..., Any
     return score(mean, std), by_mean / (2 * step), by_std / (2 * step)
 
 
-def acquisition_for(
-    choice: Any, probe: Callable[[], tuple[Array, Array]], best: float, rng: np.random.Generator
-) -> Acquisition:
+def acquisition_for(choice: Any, probe: Callable[[], Array], best: float, rng: np.random.Generator) -> Acquisition:
     """`probe` gives the model's mean and variance at many points. Thompson sampling screens its points by log EI."""
     if callable(choice):
         return partial(log_utility, utility=choice)

@@ -52,7 +52,7 @@ class Outlook:
         if model.evidence - compressed.sum() - len(heights) * np.log(unit) > self.objective.evidence:
             self.objective, self.unit = model, unit
 
-    def predict(self, X: Array) -> tuple[Array, Array]:
+    def predict(self, X: Array) -> Array:
         """The objective's mean and variance on the target, less its offset."""
         return self.objective.posterior.predict(at_source(X, self.objective.target))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpfuse.arrays import Array
-from gpfuse.fidelity.levels import fit_levels
+from gpfuse.fidelity.levels import fit_sources
 from gpfuse.inference.model import Data
 from gpfuse.kernels.domain import SOURCE, Domain, at_source
 from gpfuse.kernels.noise import Known
@@ -110,7 +110,7 @@ class Planner:
             y[rows] -= y[rows].mean()
             domains.append(Domain(self.space.inputs, 1.0).for_output(y[rows]))
         recipe = Recipe(noise=None if self.noise is None else Known(self.noise), outliers=False, seed=self.seed)
-        posterior = fit_levels("auto", (recipe,) * len(known), domains, Data(X, y).take(history.done), False)[0]
+        posterior = fit_sources("auto", (recipe,) * len(known), domains, Data(X, y).take(history.done))[0]
         cloud = rng.permutation(candidates.scattered(self.space, learning.CANDIDATES, rng))
         runs, worth = [], []
         for source in sorted(set(affordable) & set(known)):
@@ -124,7 +124,7 @@ class Planner:
             return None
         every, reference = np.vstack(runs), learning.reference_points(cloud, len(known) - 1, rng)
         waiting = X[~history.done & np.isin(history.X[:, SOURCE], known)]
-        best = learning.most_informative(
-            [posterior], self.acquisition, every, np.concatenate(worth), reference, waiting
+        [best] = learning.most_informative(
+            [posterior], self.acquisition, every, np.concatenate(worth), reference, waiting, 1
         )
         return Proposal(every[best], known[int(every[best, SOURCE])])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpfuse.arrays import Array
-from gpfuse.inference.mixture import weighted_members
+from gpfuse.inference.mixture import as_mixture
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels.domain import at_source
 from gpfuse.search.acquisitions import Acquisition
@@ -57,18 +57,18 @@ class Worth:
     def __call__(self, X: Array) -> Array:
         total = self._vetoed(X)
         for criterion in self.criteria:
-            weights, members = zip(*weighted_members(criterion.posterior), strict=True)
+            members, weights = as_mixture(criterion.posterior).predicting
             rows = at_source(X, criterion.source)
-            total += _combine(criterion, np.array([member.predict(rows) for member in members]), np.array(weights))[0]
+            total += _combine(criterion, np.array([member.predict(rows) for member in members]), weights)[0]
         return total
 
     def with_slopes(self, X: Array) -> tuple[Array, Array]:
         total, slopes = self._vetoed(X), np.zeros(X.shape)
         for criterion in self.criteria:
-            weights, members = zip(*weighted_members(criterion.posterior), strict=True)
+            members, weights = as_mixture(criterion.posterior).predicting
             rows = at_source(X, criterion.source)
             moments, changes = zip(*(member.moments_and_slopes(rows) for member in members), strict=True)
-            scores, *by_moment = _combine(criterion, np.array(moments), np.array(weights))
+            scores, *by_moment = _combine(criterion, np.array(moments), weights)
             total += scores
             slopes += np.einsum("kmi,mkic->ic", np.array(by_moment), np.array(changes))
         return total, slopes
@@ -76,14 +76,14 @@ class Worth:
     def through(self, source: int, X: Array) -> Array:
         """The worth of a run on another source: the first criterion, with only the doubt that the run resolves."""
         first = self.criteria[0]
-        weights, members = zip(*weighted_members(first.posterior), strict=True)
+        members, weights = as_mixture(first.posterior).predicting
         wanted, bought = at_source(X, first.source), at_source(X, source)
         moments, doubt = [], np.zeros(len(X))
         for weight, member in zip(weights, members, strict=True):
-            shared = np.diag(member.covariance(wanted, bought))
-            own = member.predict(bought, noisy=True)[1] + 1e3 * _LEAST_VARIANCE * member.domain.output_variance
-            mean, variance = member.moments(wanted)
+            here, run = member.at(wanted), member.at(bought)
+            shared, (mean, variance) = np.diag(here.covariance(run)), here.moments
+            own = run.moments[1] + member.noise(bought) + 1e3 * _LEAST_VARIANCE * member.domain.output_variance
             moments.append((np.maximum(mean, first.best), np.minimum(shared**2 / own, variance)))
             doubt += weight * (variance + 1e-9 * member.domain.output_variance)
-        scores = _combine(first, np.array(moments), np.array(weights))[0] + Worth(self.criteria[1:])(X)
-        return np.where(np.array(weights) @ np.array(moments)[:, 1] > _LEAST_RESOLVED * doubt, scores, -np.inf)
+        scores = _combine(first, np.array(moments), weights)[0] + Worth(self.criteria[1:])(X)
+        return np.where(weights @ np.array(moments)[:, 1] > _LEAST_RESOLVED * doubt, scores, -np.inf)

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from gpfuse.inference.exact import ExactLikelihood, ExactPosterior, jitter_for
+from gpfuse.inference.exact import ExactPosterior
 from gpfuse.inference.fitting import Fit, fit, subset_order
+from gpfuse.inference.likelihood import ExactLikelihood, jitter_for
 from gpfuse.inference.mixture import Mixture, mix
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.sampler import Effort, sample
@@ -86,7 +87,7 @@ def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
     rng = np.random.default_rng(recipe.seed)
     if recipe.optimizer is not None:
         theta, trace = recipe.optimizer.run(model, data, rng)
-        posterior = ExactLikelihood(model, data).posterior(theta)
+        posterior = ExactPosterior.of(ExactLikelihood(model, data), theta)
         likelihood = posterior.solution.log_likelihood
         return Choice(posterior, model, theta, likelihood, likelihood, trace=trace)
     found = fit(model, data, recipe.prior_weight)

@@ -7,7 +7,8 @@ import numpy as np
 from gpfuse import progress
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.inference.exact import ExactLikelihood
+from gpfuse.inference.exact import ExactPosterior
+from gpfuse.inference.likelihood import ExactLikelihood
 from gpfuse.inference.model import Data, Model
 from gpfuse.numerics.threads import threads_for
 from gpfuse.selection.metrics import metric_named, split
@@ -38,7 +39,7 @@ class CoordinateDescent:
 
         def loss_at(theta: Array) -> float:
             feasible = np.isfinite(likelihood.loss(theta))
-            return metric.loss(metric.score(likelihood.posterior(theta), held)) if feasible else np.inf
+            return metric.loss(metric.score(ExactPosterior.of(likelihood, theta), held)) if feasible else np.inf
 
         with threads_for(len(data)):
             best, free, reach = space.start, np.flatnonzero(space.lower < space.upper), space.spread.copy()

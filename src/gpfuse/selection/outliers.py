@@ -77,7 +77,7 @@ def _is_outlier(without: Fit, held_out_errors: Array, suspect: Data) -> bool:
     # A row at the very edge may be the first sign of a stall; one that matches a neighbour, the top of a step.
     columns = [each.column for each in without.model.domain.numeric]
     at_edge = (point[columns] < alike.X[:, columns].min(axis=0)) | (point[columns] > alike.X[:, columns].max(axis=0))
-    ripples = others.y[near] - without.posterior.mean(others.X[near])
+    ripples = others.y[near] - without.posterior.predict_mean(others.X[near])
     return not at_edge.any() and not (np.abs(value - mean[0] - ripples) < 0.5 * miss).any()
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from gpfuse import progress
 from gpfuse.arrays import Array, Indices
 from gpfuse.errors import InputError
-from gpfuse.inference.exact import ExactLikelihood
+from gpfuse.inference.exact import ExactPosterior
 from gpfuse.inference.fitting import Fit, fit, subset_order
 from gpfuse.inference.inducing import Inducing, InducingPosterior
+from gpfuse.inference.likelihood import ExactLikelihood
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.posterior import Posterior
 from gpfuse.inference.vecchia import Vecchia
@@ -81,7 +82,8 @@ def _outliers(first: Fit, data: Data) -> Array:
 def _cheapest_good_posterior(model: Model, theta: Array, data: Data, rows: Indices) -> tuple[Posterior, str]:
     if len(data) <= _MOST_ROWS_SOLVED_EXACTLY and fits_in_memory(4 * len(data) ** 2):
         progress.report(f"solving for {len(data):,} rows")
-        return ExactLikelihood(model, data).posterior(theta), "exact, since it fits in memory; tuned under Vecchia"
+        exact = ExactPosterior.of(ExactLikelihood(model, data), theta)
+        return exact, "exact, since it fits in memory; tuned under Vecchia"
     local = Vecchia().posterior(model, theta, data)
     best: Posterior = local
     name, best_score, errors = "", np.inf, {}

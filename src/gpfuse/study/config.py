@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from gpfuse.analysis.notation import parse_distribution, parse_weights
 from gpfuse.errors import InputError
 from gpfuse.search.space import Category, Integer, Real
 from gpfuse.study.command import Command
@@ -42,6 +41,8 @@ def _dimension(name: str, given: InputSettings) -> Real | Category:
 
 
 def _distribution(name: str, typed: str | float, settings: Settings) -> Any:
+    from gpfuse.analysis.notation import parse_distribution, parse_weights  # scipy.stats is slow to import
+
     with blaming(f"uncertain.{name}"):
         if settings.candidates:
             raise InputError("this does not go with a table of candidates; give [inputs] with bounds.")

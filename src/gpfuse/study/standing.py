@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
@@ -48,11 +47,3 @@ def facts(study: "Study", budget: float | None = None) -> list[tuple[str, str]]:
             rows.append(("Predicted", f"{study.quantity} = {predicted.value:.6g} ± {predicted.std:.2g}"))
             rows.append(("", show_values(predicted.params)))
     return rows + [("Failure", describe(study, trial)) for trial in trials if trial.state == FAILED][-_SHOWN_FAILURES:]
-
-
-def as_html(study: "Study") -> str:
-    left = 'style="text-align: left"'
-    rows = "".join(f"<tr><th {left}>{label}</th><td {left}>{escape(text)}</td></tr>" for label, text in facts(study))
-    # The classes keep a notebook from typesetting what lies between dollar signs.
-    caption = f"<caption {left}>Study to {study.goal.aim} {escape(study.quantity)}</caption>"
-    return f'<table class="tex2jax_ignore mathjax_ignore">{caption}{rows}</table>'

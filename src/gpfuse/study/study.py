@@ -15,6 +15,7 @@ from gpfuse.errors import InputError
 from gpfuse.estimators.encoding import is_frame
 from gpfuse.estimators.options import is_auto, one_of, seed_from
 from gpfuse.kernels.domain import SOURCE
+from gpfuse.markup import html_table
 from gpfuse.search import acquisitions, candidates, learning
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.outlook import Outlook
@@ -29,7 +30,6 @@ from gpfuse.study.outcome import Outcome, outputs_from
 from gpfuse.study.simulators import Function, Simulator
 from gpfuse.study.sources import Sources
 from gpfuse.study.trial import DONE, FAILED, PENDING, QUEUED, Trial
-from gpfuse.study.uncertainty import Uncertainty
 
 
 class Prediction(NamedTuple):
@@ -93,6 +93,8 @@ class Study:
         std = None if is_auto(noise) else float(noise)
         self.acquisition, self.uncertainty = acquisition, None
         if uncertain is not None:
+            from gpfuse.study.uncertainty import Uncertainty  # scipy.stats is slow to import
+
             self.uncertainty = Uncertainty(self.space, self.goal, uncertain, statistic, level, limit)
             if acquisition != "log_ei":
                 raise InputError("Uncertain inputs go only with the acquisition log_ei; leave acquisition out.")
@@ -315,7 +317,7 @@ class Study:
         return views.table(self.trials, self.space)
 
     def _repr_html_(self) -> str:
-        return standing.as_html(self)
+        return html_table(standing.facts(self), f"Study to {self.goal.aim} {self.quantity}")
 
     def model(self) -> Any:
         """The default model of the objective, fitted to the finished runs."""

@@ -1,0 +1,125 @@
+"""The exact solver's likelihood: one dense Cholesky factorisation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gpfuse.arrays import Array
+from gpfuse.errors import InputError
+from gpfuse.inference.covariance import add_table_derivatives, slot_count, tabulate
+from gpfuse.inference.model import Data, Model
+from gpfuse.numerics import likelihood
+from gpfuse.numerics.memory import require_memory
+from gpfuse.numerics.prediction import whiten
+from gpfuse.numerics.threads import threads_for
+
+
+def jitter_for(rows: int) -> float:
+    """The fraction added to the kernel's diagonal: about a hundred times the factorisation's rounding error."""
+    return 1e-14 * max(rows, 50)
+
+
+def require_room(model: Model, rows: int) -> None:
+    """For the factor and its inverse; tables and their differences need more."""
+    tables = model.blueprint.tables
+    remedy = "fit fewer rows, or use built-in kernels and noise" if tables else 'use solver="auto"'
+    require_memory((2 + (slot_count(tables) + 2 if tables else 0)) * rows**2, f"An exact fit to {rows:,} rows", remedy)
+
+
+@dataclass(eq=False)
+class Solution:
+    """C = LLᵀ and α = C⁻¹y."""
+
+    factor: Array
+    alpha: Array
+    log_likelihood: float
+
+    @cached_property
+    def precisions(self) -> Array:
+        """The diagonal of C⁻¹."""
+        with threads_for(len(self.factor)):
+            inverse = lapack.dtrtri(self.factor.T)[0].T
+        for row in range(len(inverse)):
+            inverse[row, row + 1 :] = 0.0
+        return np.einsum("ij,ij->j", inverse, inverse)
+
+    def whiten(self, columns: Array, transpose: bool = False) -> Array:
+        """Each column v becomes L⁻¹v, or L⁻ᵀv, in place."""
+        whiten(self.factor, columns, transpose)
+        return columns
+
+
+class ExactLikelihood:
+    """−log p(y | θ) and its derivatives, in one n×n array that every step reuses."""
+
+    def __init__(self, model: Model, data: Data, jitter: float | None = None) -> None:
+        self.model, self.data = model, data
+        rows, blueprint = len(data), model.blueprint
+        require_room(model, rows)
+        self._layout, self._tabulated = blueprint.layout, blueprint.tables
+        self.jitter = jitter or jitter_for(rows)
+        self._noise = model.noise_table(data.X)
+        self._tables_move = any(table.count for table in self._tabulated)
+        self._tables = tabulate([] if self._tables_move else self._tabulated, model.space.start, data.X, data.X)
+        self._factor, self.alpha = np.empty((rows, rows)), np.zeros(rows)
+        self._factored_at: Array | None = None
+
+    def losses(self, thetas: Array) -> Array:
+        """The loss at each row of `thetas`."""
+        data = self.data
+        if self._tables_move:
+            if len(thetas) > 1:
+                return np.array([self.loss(theta) for theta in thetas])
+            self._tables = tabulate(self._tabulated, thetas[0], data.X, data.X)
+        self._factored_at = None
+        return likelihood.losses(
+            self._layout,
+            thetas,
+            data.X,
+            data.y,
+            self._noise,
+            self._tables,
+            self.jitter,
+            self._factor,
+            self.alpha,
+        )
+
+    def loss(self, theta: Array) -> float:
+        self._loss = self.losses(theta[None]).item()
+        self._factored_at = theta
+        return self._loss
+
+    def derivatives(self, theta: Array) -> tuple[Array, Array]:
+        """The gradient and a positive stand-in for the Hessian. Cheapest right after `loss(theta)`."""
+        self._take_factor(theta)
+        if self._tables_move:
+            add_table_derivatives(self._tabulated, theta, self.data.X, self._tables)
+        return likelihood.loss_derivatives(
+            self._layout,
+            theta,
+            self.data.X,
+            self._noise,
+            self._tables,
+            self.jitter,
+            self._factor,
+            self.alpha,
+        )
+
+    def solution(self, theta: Array) -> Solution:
+        """It takes the work array with it."""
+        self._take_factor(theta)
+        if not np.isfinite(self._loss):
+            raise InputError(
+                f"The covariance of {self.model.kernel.formula()} is not positive definite on these rows; "
+                "check the kernel and its fixed parameters, or allow some noise."
+            )
+        solution = Solution(self._factor, self.alpha.copy(), -self._loss)
+        self._factor = np.empty_like(self._factor)  # takes no memory until it is written to
+        return solution
+
+    def _take_factor(self, theta: Array) -> None:
+        if self._factored_at is not theta:
+            self.loss(theta)
+        self._factored_at = None
