@@ -59,7 +59,7 @@ def _pair(seed):
 
 def test_the_default_beats_the_better_model_and_holds():
     Z, truth, ratios, held = lin(100), np.sin(9 * lin(100)[:, 0]), [], []
-    for seed in range(12):
+    for seed in range(60):
         models = _pair(seed)
         fused = gf.fuse(models)
         ratios.append(

@@ -155,13 +155,13 @@ def test_it_stops_at_a_goal_or_when_nothing_is_to_gain():
     assert result.nfev < 80
 
 
-@pytest.mark.parametrize("failure", [lambda: np.nan, lambda: None, lambda: 1 / 0])
-def test_a_failing_region_is_learned(failure):
-    study = gf.Study(SQUARE)
+@pytest.mark.parametrize(("seed", "failure"), list(enumerate([lambda: np.nan, lambda: None, lambda: 1 / 0])))
+def test_a_failing_region_is_learned(seed, failure):
+    study = gf.Study(SQUARE, random_state=seed)
     best = study.run(lambda p: failure() if p["a"] + p["b"] > 1.3 else (p["a"] - 0.9) ** 2 + (p["b"] - 0.9) ** 2, 45)
     failed = study.runs[study.runs.state == "failed"]
-    assert best.value < 0.125 + 0.02
-    assert 0 < len(failed) < 27  # the best point is on the edge, and closing in on an edge fails half the time
+    assert best.value < 0.125 + 0.002
+    assert 0 < len(failed) < 18  # the best point is on the edge
     assert failed.reason.notna().all()
     assert failed.value.isna().all()
     assert study.spent == len(study.runs)

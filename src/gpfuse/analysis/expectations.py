@@ -12,11 +12,11 @@ from gpfuse.analysis.draws import error_draws
 from gpfuse.analysis.statistics import LEAST_ERROR_IN_NODES, Statistic, statistic_for
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.assessment import Z95
 from gpfuse.estimators.encoding import is_frame
 from gpfuse.estimators.fitted import Output
 from gpfuse.estimators.options import seed_from
 from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.intervals import Z95
 from gpfuse.kernels.domain import SOURCE, Input
 from gpfuse.numerics.threads import each_of
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.assessment import Z95
+from gpfuse.intervals import Z95
 
 REPLICATES = 8
 FEWEST_NODES, MOST_NODES = 2**8, 2**16

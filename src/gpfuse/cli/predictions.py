@@ -13,10 +13,11 @@ from gpfuse import progress
 from gpfuse.cli.console import say, split_list
 from gpfuse.cli.runs import read_inputs, renamed, successful
 from gpfuse.errors import InputError
-from gpfuse.estimators.assessment import Z95, Accuracy
+from gpfuse.estimators.assessment import Accuracy
 from gpfuse.estimators.summary import accuracy_text
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.files import replacing
+from gpfuse.intervals import Z95
 from gpfuse.tables import Table, read_blocks, write_csv
 from gpfuse.tables.cells import spelling_key
 from gpfuse.tables.parquet import write_parquet

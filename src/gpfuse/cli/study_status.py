@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gpfuse.cli.console import say
-from gpfuse.study.standing import describe, facts, spent_text
+from gpfuse.study.standing import describe, facts, spent_text, with_interval
 from gpfuse.study.study import Study
 from gpfuse.study.trial import Trial
 
@@ -40,7 +40,7 @@ class _Standing:
         best, start = study.best, time.monotonic()
         if start >= self._due or (best and best.number) != self._best:
             predicted = study.predicted_best
-            self._predicted = f", predicted {predicted.value:.6g} ± {predicted.std:.2g}" if predicted else ""
+            self._predicted = f", predicted {with_interval(predicted)}" if predicted else ""
             self._due = start + min((time.monotonic() - start) / _PREDICTING_SHARE, 2.0)
             self._best = best and best.number
         return line + (f", best {best.value:.6g}" if best else "") + self._predicted

@@ -14,9 +14,9 @@ from gpfuse.fidelity.levels import fit_sources
 from gpfuse.inference.fitting import subset_order
 from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
+from gpfuse.intervals import Z95
 from gpfuse.kernels.domain import ROW, SOURCE, Domain
 
-Z95 = 1.959963984540054
 _FEWEST_ROWS_TO_TELL = 5
 _PROBES = 256
 _MOST_SCORED_ROWS = 5000

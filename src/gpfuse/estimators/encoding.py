@@ -103,6 +103,17 @@ def _is_categorical(column: Any) -> bool:
     return 2 * len(words) > len(column)
 
 
+def _commonest_first(each: Input, X: Array, inputs: list[Input]) -> Input:
+    """Reorders its columns of X too. Ties go by the numeric inputs, so that a fit does not depend on the labels."""
+    numbers, indicators = X[:, [other.column for other in inputs if not other.categories]], X[:, each.columns]
+    places = ((numbers - numbers.min(axis=0)) / (np.ptp(numbers, axis=0) + 1e-300)) @ np.sqrt(
+        2 + np.arange(numbers.shape[1])
+    )
+    order = np.lexsort((np.round(places @ indicators, 6), -indicators.sum(axis=0)))
+    X[:, each.columns] = indicators[:, order]
+    return Input(each.name, each.column, categories=tuple(each.categories[at] for at in order))
+
+
 @dataclass(frozen=True)
 class Encoder:
     inputs: tuple[Input, ...]
@@ -145,6 +156,7 @@ class Encoder:
             inputs.append(Input(name, at, categories=categories))
             at += len(categories) or 1
         encoded = cls(tuple(inputs), names is not None)._fill(columns)
+        inputs = [_commonest_first(each, encoded, inputs) if each.categories else each for each in inputs]
         low, high = encoded.min(axis=0).tolist(), encoded.max(axis=0).tolist()
         ranged = (Input(e.name, e.column, low[e.column], high[e.column], e.categories) for e in inputs)
         return cls(tuple(ranged), names is not None), encoded
@@ -201,6 +213,6 @@ def _codes(each: Input, column: Any) -> np.ndarray:
         row = int(unseen.argmax())
         raise InputError(
             f"X has {str(labels[row])!r} in row {row}, column {each.name}, which the model has not seen; "
-            f"it knows {', '.join(each.categories[:12])}{', …' * (len(categories) > 12)}."
+            f"it knows {', '.join(sorted(each.categories)[:12])}{', …' * (len(categories) > 12)}."
         )
     return codes

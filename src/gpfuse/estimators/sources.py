@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators.options import Options
 
@@ -27,7 +28,8 @@ def _labels(source: Any, rows: int) -> list[Any]:
     return labels
 
 
-def _ordered(options: Options, counts: Counter[Any]) -> tuple[Any, ...]:
+def _ordered(options: Options, labels: list[Any], y: Array) -> tuple[Any, ...]:
+    counts = Counter(labels)
     present = ", ".join(map(repr, list(counts)[:MOST_SOURCES]))
     if len(counts) > MOST_SOURCES:
         raise InputError(f"source has {len(counts):,} different labels ({present}, …); the limit is {MOST_SOURCES}.")
@@ -39,14 +41,18 @@ def _ordered(options: Options, counts: Counter[Any]) -> tuple[Any, ...]:
         if label is not None and label not in counts:
             raise InputError(f"No row is from the source {label!r}; the sources are {present}.")
     if order is None:
-        return tuple(sorted(counts, key=lambda label: (label == target, -counts[label], str(label))))
+        # Of two sources with as many rows, the one whose outputs lie farther from the target's is the cheaper.
+        cells, filled = np.array(labels, dtype=object), np.nan_to_num(y[:, 0])
+        sizes = {label: np.array([(own := filled[cells == label]).mean(), own.std()]) for label in counts}
+        gaps = {label: np.abs(size - sizes.get(target, size)).sum() for label, size in sizes.items()}
+        return tuple(sorted(counts, key=lambda label: (label == target, -counts[label], -gaps[label], str(label))))
     if Counter(order) != Counter(set(counts)) or order[-1] != target:
         raise InputError(f"order must list each of {present} once, with the target last.")
     return tuple(sorted(counts, key=order.index))
 
 
-def numbered(options: Options, source: Any, rows: int) -> tuple[tuple[Any, ...], list[int]]:
+def numbered(options: Options, source: Any, y: Array) -> tuple[tuple[Any, ...], list[int]]:
     """The labels with the target last, and each row's position among them."""
-    labels = _labels(source, rows)
-    sources = _ordered(options, Counter(labels))
+    labels = _labels(source, len(y))
+    sources = _ordered(options, labels, y)
     return sources, [*map({label: index for index, label in enumerate(sources)}.__getitem__, labels)]

@@ -14,6 +14,7 @@ from gpfuse.estimators.options import Options, one_of, recipe_for, seed_from
 from gpfuse.estimators.sources import numbered
 from gpfuse.fidelity.levels import fit_sources
 from gpfuse.fidelity.links import STRUCTURES
+from gpfuse.inference.fitting import canonical_order
 from gpfuse.inference.model import Data
 from gpfuse.kernels.domain import KNOWN_VARIANCE, ROW, SOURCE, Domain
 
@@ -24,9 +25,19 @@ def _middle(values: Array) -> float:
     return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
 
 
+def _spread(options: Options, own: Array, every: Array) -> float:
+    """A source whose output never varies is presumed to be like the others; failing that, its size is all there is."""
+    for values in () if options.mean == "zero" else (own, every):
+        if values.min() < values.max():
+            return float(values.var())
+    return float(np.mean(own**2)) or 1.0
+
+
 def _train_output(
     options: Options, name: str, encoder: Encoder, X: Array, y: Array, sources: tuple[Any, ...]
 ) -> Output:
+    order = canonical_order(Data(X, y), encoder.inputs)  # so that not even rounding depends on the user's
+    X, y = X[order], y[order]
     source_of, recipes, domains, offsets = X[:, SOURCE].astype(int), [], [], np.zeros(len(sources))
     for index, label in enumerate(sources):
         own = source_of == index if len(sources) > 1 else slice(None)
@@ -35,8 +46,7 @@ def _train_output(
         recipes.append(recipe_for(options, label, X[own, KNOWN_VARIANCE]))
         if options.mean != "zero":
             offsets[index] = _middle(values)
-        spread = values.var() if options.mean != "zero" and np.ptp(values) else np.mean(values**2)
-        domains.append(Domain(encoder.inputs, float(spread) or 1.0))
+        domains.append(Domain(encoder.inputs, _spread(options, values, y)))
     data = Data(X, y - offsets[source_of])
     observations.require_consistent(data, recipes)
     posterior, choices = fit_sources(options.structure, tuple(recipes), domains, data, options.order is not None)
@@ -60,14 +70,14 @@ def train(
     if isinstance(source, str) and is_frame(X) and source in X.columns:
         X, source = X.drop(columns=source), X[source]
     encoder, X = Encoder.learn(X)
-    sources: tuple[Any, ...] = (None,)
-    if source is not None:
-        sources, X[:, SOURCE] = numbered(options, source, len(X))
     names = [str(name) for name in y.columns] if is_frame(y) else None
     own_name = getattr(y, "name", None) if names is None else None
     y = observations.outputs(y, len(X), may_have_gaps)
     columns = y.reshape(len(y), -1)
     names = names or ([str(own_name or "y")] if y.ndim == 1 else [f"y{at}" for at in range(y.shape[1])])
+    sources: tuple[Any, ...] = (None,)
+    if source is not None:
+        sources, X[:, SOURCE] = numbered(options, source, columns)
     clock = None
     if time is not None:
         time = observations.as_times(time, len(X))

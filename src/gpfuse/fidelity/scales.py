@@ -20,7 +20,7 @@ def inherited_inputs(inheritance: Inheritance) -> tuple[list[Input], list[Input]
     first = seen.X.shape[1]
     for column, parent in enumerate(inheritance.parents, start=first):
         values = seen.y[seen.X[:, SOURCE] == parent]
-        half = 3**0.5 * values.std()
+        half = (3 * (values.var() or inheritance.below.domain.output_variance)) ** 0.5
         means.append(Input(f"mean of source {parent}", column, values.mean() - half, values.mean() + half))
     # Scatter counts in the units of its parent's mean, so a weight of 1 carries it over in full.
     columns = enumerate(("seen", "unseen"), start=first + len(means) + len(inheritance.moved))

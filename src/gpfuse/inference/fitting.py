@@ -11,7 +11,7 @@ from gpfuse.inference.model import Data, Model
 from gpfuse.inference.newton import Optimum, minimise
 from gpfuse.inference.objective import Objective
 from gpfuse.inference.starts import first_starts, off_the_plateau, short_start
-from gpfuse.kernels.domain import SOURCE, Domain
+from gpfuse.kernels.domain import SOURCE, Domain, Input
 from gpfuse.numerics.threads import threads_for
 
 _GROWTH = 2.2
@@ -59,10 +59,20 @@ def tolerance_for(rows: int) -> float:
     return 0.03 + 0.006 * rows
 
 
+def canonical_order(data: Data, inputs: tuple[Input, ...]) -> Indices:
+    """An order that depends on the rows alone, and not on their units or labels."""
+    numeric = [each.column for each in inputs if not each.categories]
+    if numeric:
+        first = data.X[:, numeric[0]]
+        if np.diff(first[order := first.argsort()]).all():
+            return order
+    indicators = [column for each in inputs if each.categories for column in each.columns]
+    return np.lexsort((*data.X[:, indicators].T, data.y, *data.X[:, [SOURCE, *numeric[::-1]]].T))
+
+
 def subset_order(domain: Domain, data: Data) -> Indices:
     """A shuffle that depends on the rows and not on their order. Scarce sources come early."""
-    order = np.lexsort((data.y, *(data.X[:, each.column] for each in domain.numeric[:2])))
-    order = order[np.random.default_rng(0).permutation(len(data))]
+    order = canonical_order(data, domain.inputs)[np.random.default_rng(0).permutation(len(data))]
     sources = data.X[order, SOURCE].astype(int)
     if not sources.any():
         return order

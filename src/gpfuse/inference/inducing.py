@@ -48,7 +48,10 @@ class Inducing:
         rows = min(len(data), 4 * self.points)
         require_memory(3 * rows**2, f"Choosing {self.points:,} inducing points", "use fewer")
         X = data.X[subset_order(model.domain, data)[:rows]]
-        matrix = Covariance(model, theta).matrix(X, X)
+        # A slight tilt, or rounding would choose among points that tie.
+        matrix, tilt = Covariance(model, theta).matrix(X, X), np.linspace(1, 1 - 1e-5, len(X))
+        matrix *= tilt
+        matrix *= tilt[:, None]
         _, pivots, rank, _ = lapack.dpstrf(matrix, tol=_JITTER * matrix.diagonal().max())
         return X[pivots[: min(max(rank, 1), self.points)] - 1]
 

@@ -25,10 +25,11 @@ def strongest_periods(x: Array, y: Array, count: int) -> list[Peak]:
     position = (x - distinct[0]) / span
     y = y - np.polyval(np.polyfit(position, y, 2 if len(distinct) > 30 else 1), position)
     bins = _OVERSAMPLING * len(distinct)
-    binned = np.bincount(np.rint(position * bins).astype(int), y)
+    binned = np.bincount((position * bins + 0.5001).astype(int), y)
     length = 1 << int(_OVERSAMPLING * bins).bit_length()
     cycles = np.fft.rfftfreq(length, 1 / bins)
     power = 2 * np.abs(np.fft.rfft(binned, length)) ** 2 / (len(y) * (y @ y) or 1.0)
+    power = power.round(9)  # on a grid, aliases tie, and rounding must not choose among them
     is_peak = np.r_[False, (power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]), False]
     peaks = np.flatnonzero(is_peak & (cycles >= _FEWEST_CYCLES) & (cycles < 0.45 * len(distinct)))
-    return [Peak(span / cycles[at], power[at]) for at in peaks[np.argsort(-power[peaks])[:count]]]
+    return [Peak(span / cycles[at], power[at]) for at in peaks[np.argsort(-power[peaks], kind="stable")[:count]]]

@@ -74,17 +74,18 @@ class _Guide:
         self.coordinates, self.mode = coordinates, None
         if optimum is not None and optimum.curvature is not None and not len(coordinates.switched):
             free, spread = coordinates.free, coordinates.spread
-            sharpness, self.axes = np.linalg.eigh(spread[:, None] * optimum.curvature[np.ix_(free, free)] * spread)
-            self.widths = _WIDENING / np.sqrt(np.maximum(sharpness, _WIDENING**2))
+            sharpness, axes = np.linalg.eigh(spread[:, None] * optimum.curvature[np.ix_(free, free)] * spread)
+            widths = _WIDENING / np.sqrt(np.maximum(sharpness, _WIDENING**2))
             self.mode = (optimum.theta[free] - coordinates.centre) / spread
-            self._whitener = self.axes / self.widths
-            self._log_height = np.log(_GUIDED_SHARE) - np.log(self.widths).sum() + coordinates.log_mass
+            # The symmetric root is unique, whereas rounding decides the axes' signs.
+            self._root, self._whitener = (axes * widths) @ axes.T, axes / widths
+            self._log_height = np.log(_GUIDED_SHARE) - np.log(widths).sum() + coordinates.log_mass
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         points = self.coordinates.draw(count, rng)
         if self.mode is not None:
             guided = round(_GUIDED_SHARE * count)
-            points[:guided] = self.mode + (rng.standard_normal((guided, len(self.mode))) * self.widths) @ self.axes.T
+            points[:guided] = self.mode + rng.standard_normal((guided, len(self.mode))) @ self._root
         return points
 
     def log_ratio(self, points: Array, log_prior: Array) -> Array:

@@ -15,7 +15,7 @@ from gpfuse.numerics.threads import threads_for
 _PROBES, _BEYOND_THE_DATA = 96, 0.1
 # The errors allowed in the mean and in the standard deviation, in units of the latter, as a root mean square over
 # the probes. Both are below the sampling error of the mixture itself.
-MEAN_TOLERANCE, STD_TOLERANCE = 0.04, 0.1
+MEAN_TOLERANCE, STD_TOLERANCE = 0.04, 0.07
 _MOST_STAND_INS = 12
 
 

@@ -48,9 +48,9 @@ def short_start(likelihood: ExactLikelihood, theta: Array) -> Array | None:
     if not scales or len(data) < 4:
         return None
     count = min(len(data), _NEIGHBOUR_PAIRS)
-    nearest, squared_distance = np.empty(count, dtype=np.int64), np.empty(count)
-    nearest_others(model.domain.unit_cube(data.X).T.copy(), count, nearest, squared_distance)
-    own, other = likelihood.alpha[:count], likelihood.alpha[nearest]  # α is proportional to the residuals
+    rows, nearest, squared_distance = np.arange(count) * len(data) // count, np.empty(count, np.int64), np.empty(count)
+    nearest_others(model.domain.unit_cube(data.X).T.copy(), rows, nearest, squared_distance)
+    own, other = likelihood.alpha[rows], likelihood.alpha[nearest]  # α is proportional to the residuals
     agree = own @ other > 3.5 * math.sqrt((own @ own) * (other @ other) / count)
     all_noise = any(theta[at] > math.log(0.3 * model.domain.output_variance) for at in noise)
     if not (agree or all_noise) or not np.isfinite(squared_distance).all():

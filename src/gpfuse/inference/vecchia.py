@@ -56,10 +56,14 @@ def scaled_coordinates(prior: Covariance, X: Array) -> Array:
         chosen += fresh
         seen.update(layout.features[fresh, 1])
     rest = [column - FIRST_INPUT for column in range(FIRST_INPUT, X.shape[1]) if column not in seen]
-    parts = np.array_split(X, 1 + len(X) // 20_000)
-    return np.vstack(
-        [np.c_[prior.features(p)[VALUE, chosen].T, prior.model.domain.unit_cube(p)[:, rest]] for p in parts]
-    )
+
+    def of(rows: Array) -> Array:
+        points = prior.features(rows)[VALUE, chosen].T
+        points = np.hstack([points, prior.model.domain.unit_cube(rows)[:, rest]]) if rest else points
+        # A slight distortion, or on a grid rounding would choose among neighbours that tie.
+        return points * (1 + 1e-6 * np.sin(points + np.arange(points.shape[1])))
+
+    return np.vstack([of(rows) for rows in np.array_split(X, 1 + len(X) // 20_000)])
 
 
 def _tree(points: Array, leaf_size: int = 32) -> Any:

@@ -8,11 +8,12 @@ from gpfuse.numerics.tiles import fill
 
 
 @compiled
-def nearest_others(points: Array, count: int, nearest: Indices, squared_distance: Array) -> None:
-    """For each of the first `count` points (columns), the nearest one that is not at the same place."""
+def nearest_others(points: Array, chosen: Indices, nearest: Indices, squared_distance: Array) -> None:
+    """For each chosen point (column), the nearest one that is not at the same place; of near ties, the first."""
     total = points.shape[1]
     distances = np.empty(total)
-    for i in range(count):
+    for at in range(len(chosen)):
+        i = chosen[at]
         fill(distances, total, 0.0)
         for coordinate in range(len(points)):
             own, others = points[coordinate, i], points[coordinate]
@@ -20,6 +21,6 @@ def nearest_others(points: Array, count: int, nearest: Indices, squared_distance
                 distances[j] += (own - others[j]) * (own - others[j])
         best, least = i, np.inf
         for j in range(total):
-            if 0.0 < distances[j] < least:
+            if 0.0 < distances[j] < least * (1 - 1e-6):
                 best, least = j, distances[j]
-        nearest[i], squared_distance[i] = best, least
+        nearest[at], squared_distance[at] = best, least

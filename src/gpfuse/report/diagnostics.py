@@ -11,8 +11,8 @@ from scipy import stats
 
 from gpfuse.analysis.sensitivity import sobol
 from gpfuse.errors import InputError
-from gpfuse.estimators.assessment import Z95
 from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.intervals import Z95
 from gpfuse.report.style import ACCENT, ALARM, FAINT, add_legend, cheap_style, labelled, marker_size, plain, thinned
 from gpfuse.report.view import View
 

@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from gpfuse import progress
 from gpfuse.analysis.sensitivity import MOST_INPUTS, sobol
 from gpfuse.errors import InputError
-from gpfuse.estimators.assessment import Z95, Assessment, assess
+from gpfuse.estimators.assessment import Assessment, assess
 from gpfuse.estimators.summary import RowNamer, facts, numbered_row
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.files import require_writable
+from gpfuse.intervals import Z95
 from gpfuse.kernels.domain import ROW, Input
 from gpfuse.report import plots, verdict
 from gpfuse.report.diagnostics import MOST_BARS, importance

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 
 from gpfuse.analysis.distributions import find_input
 from gpfuse.errors import InputError
-from gpfuse.estimators.assessment import Z95
 from gpfuse.estimators.options import one_of
 from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.intervals import Z95
 from gpfuse.kernels.domain import Input
 from gpfuse.report.style import (
     ACCENT,

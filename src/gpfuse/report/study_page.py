@@ -13,8 +13,8 @@ from gpfuse.report.study_verdict import assignments, cell
 from gpfuse.report.verdict import counted, listed, number
 from gpfuse.report.view import View
 from gpfuse.search.space import Category, Real
-from gpfuse.study.study import Prediction, Study
-from gpfuse.study.trial import DONE, FAILED, PENDING
+from gpfuse.study.study import Study
+from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction
 
 _MOST_PANELS, _MOST_ACQUISITIONS, _MOST_FAILURES, _PANEL = 16, 4, 20, (2.6, 2.2)
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.assessment import Z95
+from gpfuse.intervals import Z95
 from gpfuse.kernels.domain import Input
 from gpfuse.report.style import (
     ACCENT,

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpfuse.estimators.assessment import Z95
+from gpfuse.intervals import Z95
 from gpfuse.report.page import Finding
 from gpfuse.report.verdict import counted, listed, number, plus_minus
 from gpfuse.search.expressions import Expression
 from gpfuse.search.space import Category
-from gpfuse.study.study import Prediction, Study
-from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
+from gpfuse.study.study import Study
+from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 
 _MOST_NAMED_INPUTS, _MOST_REASONS, _LONGEST_REASON = 6, 3, 200
 # Failures have a place of their own if at most this share of the other runs lie there.

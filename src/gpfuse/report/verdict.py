@@ -9,8 +9,9 @@ from scipy import stats
 from gpfuse.analysis.distributions import Distributions
 from gpfuse.analysis.quadrature import unit_nodes
 from gpfuse.arrays import Array
-from gpfuse.estimators.assessment import Z95, Accuracy, Assessment
+from gpfuse.estimators.assessment import Accuracy, Assessment
 from gpfuse.estimators.summary import RowNamer
+from gpfuse.intervals import Z95
 from gpfuse.kernels.domain import Input
 from gpfuse.report.page import Finding, Tone
 from gpfuse.report.view import View, positions

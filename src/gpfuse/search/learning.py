@@ -10,6 +10,7 @@ from gpfuse.numerics.threads import threads_for
 METHODS = ("integrated_variance", "variance")
 CANDIDATES, _REFERENCE_POINTS = 600, 250
 _BLOCK, _MOST_FOLLOWED_RUNS = 256, 4000
+_TRUSTED_SHARE = 0.01
 
 
 class _Doubt:
@@ -35,7 +36,11 @@ class _Doubt:
         return np.maximum(self._variance, 0.0) + self._noise + self._floor
 
     def reductions(self) -> Array:
-        return np.einsum("ij,ij->j", self._shared, self._shared) / (len(self._shared) * self._measured)
+        # Where a source is already known far better than elsewhere, its correlations are too fine to be trusted.
+        sources = self._runs[:, SOURCE].astype(int)
+        usual = np.bincount(sources, np.maximum(self._variance, 0.0))[sources] / np.bincount(sources)[sources]
+        doubt = self._measured + _TRUSTED_SHARE * usual
+        return np.einsum("ij,ij->j", self._shared, self._shared) / (len(self._shared) * doubt)
 
     def take(self, run: int) -> None:
         site = self._posterior.at(self._runs[run, None])

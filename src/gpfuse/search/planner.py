@@ -8,6 +8,7 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.fidelity.levels import fit_sources
+from gpfuse.inference.fitting import canonical_order
 from gpfuse.inference.model import Data
 from gpfuse.kernels.domain import SOURCE, Domain, at_source
 from gpfuse.kernels.noise import Known
@@ -53,8 +54,9 @@ class Planner:
         return [*broad, own]
 
     def propose(self, history: History, spent: float, budget: float) -> Proposal:
-        """It depends only on the seed and the history. `spent` counts pending runs too."""
+        """It depends only on the seed and the runs, in any order. `spent` counts pending runs too."""
         rng, costs, target = np.random.default_rng([self.seed, len(history.X)]), history.costs, history.target
+        history = history.take(canonical_order(Data(history.X, history.values), self.space.inputs))
         remaining = budget * (1 + _ROUNDING) - spent
         if remaining < costs[target]:
             raise NothingToRun("budget spent")

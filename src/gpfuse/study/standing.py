@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
+from gpfuse.intervals import Z95
+from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 
 if TYPE_CHECKING:
     from gpfuse.study.study import Study
@@ -14,6 +15,10 @@ _SHOWN_FAILURES = 5
 
 def show_values(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {x:.6g}" if isinstance(x, float) else f"{name} = {x}" for name, x in values.items())
+
+
+def with_interval(predicted: Prediction) -> str:
+    return f"{predicted.value:.6g} ± {Z95 * predicted.std:.2g} (95%)"
 
 
 def describe(study: "Study", trial: Trial) -> str:
@@ -44,6 +49,6 @@ def facts(study: "Study", budget: float | None = None) -> list[tuple[str, str]]:
         else:
             rows.append(("Best", "no feasible run on the target yet"))
         if predicted := study.predicted_best:
-            rows.append(("Predicted", f"{study.quantity} = {predicted.value:.6g} ± {predicted.std:.2g}"))
+            rows.append(("Predicted", f"{study.quantity} = {with_interval(predicted)}"))
             rows.append(("", show_values(predicted.params)))
     return rows + [("Failure", describe(study, trial)) for trial in trials if trial.state == FAILED][-_SHOWN_FAILURES:]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,13 +29,7 @@ from gpfuse.study.log import RunLog
 from gpfuse.study.outcome import Outcome, outputs_from
 from gpfuse.study.simulators import Function, Simulator
 from gpfuse.study.sources import Sources
-from gpfuse.study.trial import DONE, FAILED, PENDING, QUEUED, Trial
-
-
-class Prediction(NamedTuple):
-    params: Params
-    value: float
-    std: float
+from gpfuse.study.trial import DONE, FAILED, PENDING, QUEUED, Prediction, Trial
 
 
 class Study:

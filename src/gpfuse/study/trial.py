@@ -1,7 +1,7 @@
-"""One run of a study."""
+"""One run of a study, and what its model expects of one."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 PENDING, DONE, FAILED = "pending", "done", "failed"
 QUEUED = "queue"
@@ -26,3 +26,9 @@ class Trial:
     """The path of what its command printed."""
     owner: str | None = None
     """Who is to finish it: a call of `run`, by its token; any such call, if QUEUED; or whoever asked, if None."""
+
+
+class Prediction(NamedTuple):
+    params: dict[str, Any]
+    value: float
+    std: float
