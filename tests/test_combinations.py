@@ -116,10 +116,10 @@ def test_how_the_runs_are_written_changes_nothing(change, options, structure, co
     table = runs(counts if structure else counts[:1], has_category, is_grid, seed)
     if change == "units":
         assume(table[0][["a", "b"]].nunique().min() > 1)  # what never varies has no range to give it a scale
-        # Where optima tie, rounding chooses: with no priors, among a grid's aliases, and under VFE's bound at no noise.
+        # Where optima tie, rounding chooses: with no priors, and among a grid's aliases.
         assume(options["hyperparameters"] != "likelihood")
         assume(not (is_grid and isinstance(options["kernel"], k.Periodic)))
-        assume(not (options["noise"] == 0 and options["solver"] == gf.Inducing(20)))
+        assume(options["noise"] != 0)  # the likelihood is then exact to few digits, and rounding can turn the sampler
     try:
         assert discrepancy(options, structure, *table, CHANGES[change]) < 0.01
     except gf.InputError as error:

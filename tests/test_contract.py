@@ -1,6 +1,7 @@
 """What every kernel, noise model, solver and structure must satisfy."""
 
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,7 @@ from problems import cauchy, relative_error, stacked, wavy
 
 import gpfuse as gf
 from gpfuse import kernels as k
+from gpfuse.inference.widening import Surprise, Widened
 
 KERNELS = {
     **{kind.__name__: kind() for kind in (k.Gaussian, k.Exponential, k.Matern32, k.Matern52, k.RationalQuadratic)},
@@ -22,6 +24,7 @@ KERNELS = {
 MODELS = {
     **{name: gf.GP(kernel) for name, kernel in KERNELS.items()},
     "auto": gf.GP(),
+    "widened": gf.GP(),
     "linear mean": gf.GP(k.Matern52(), mean="linear"),
     "zero mean": gf.GP(k.Matern52(), mean="zero"),
     "known noise": gf.GP(k.Matern52(), noise=0.05),
@@ -45,6 +48,12 @@ Z, TRUTH = wavy(25, seed=9, noise=0)
 @cache
 def _fitted(name):
     X, y = wavy(40)
+    if name == "widened":  # as if the rows at one end had been missed by three error bars
+        state = MODELS[name].fit(X, y).fitted_
+        [choice], rows = state.outputs[0].choices, state.outputs[0].posterior.data.X
+        surprise = Surprise(choice.model, choice.theta, rows, np.where(np.arange(40) < 10, 9.0, 1.1), 1.0, 0.1)
+        output = replace(state.outputs[0], posterior=Widened(choice.posterior, surprise))
+        return MODELS[name]._adopt(replace(state, outputs=(output,)))
     if "sources" not in name:
         return MODELS[name].fit(X, y)
     cheap, values = wavy(50, seed=3)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from problems import coverage, high, lin, relative_error, wavy
@@ -171,3 +173,32 @@ def test_sampling_does_not_lose_a_sharp_optimum():
     X = np.random.default_rng(0).random((260, 10))
     y = np.sin(4 * X[:, 3]) + 3 * X[:, 1] ** 2 * X[:, 2]
     assert relative_error(gf.GP().fit(X[:60], y[:60]).predict(X[60:]), y[60:]) < 0.003
+
+
+def test_error_bars_widen_near_a_kink():
+    def kinked(X):
+        return np.abs(X[:, 0] + 0.5 * X[:, 1] - 0.7) + np.sin(2 * X[:, 1])
+
+    held = []
+    for seed in range(5):
+        X, Z = np.split(np.random.default_rng(seed).random((3120, 2)), [120])
+        near, gp = Z[np.abs(Z[:, 0] + 0.5 * Z[:, 1] - 0.7) < 0.05], gf.GP().fit(X, kinked(X))
+        own = gf.GP(gp.kernel_).fit(X, kinked(X))
+        held.append([coverage(model, near, kinked(near)) for model in (gp, own)])
+    widened, plain = np.mean(held, axis=0)
+    assert widened > 1.5 * plain
+
+
+def test_a_right_model_is_seldom_widened():
+    fits = [gf.GP().fit(*wavy(90, seed=seed)).fitted_.outputs[0] for seed in range(20)]
+    assert sum(output.posterior is not output.choices[0].posterior for output in fits) <= 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_members_predict_as_the_whole_mixture_does(seed):
+    gp = gf.GP().fit(*wavy(14, seed=seed))
+    few, Z = gp.fitted_.outputs[0].choices[0].posterior, gp.encode(wavy(200, seed=9)[0])
+    (mean, variance), (exact_mean, exact_variance) = few.predict(Z), replace(few, stand_in_weights=None).predict(Z)
+    assert len(few.predicting[0]) <= 12 < len(few.members)
+    assert np.sqrt(np.mean((mean - exact_mean) ** 2 / exact_variance)) < 0.1
+    assert np.sqrt(np.mean((np.sqrt(variance / exact_variance) - 1) ** 2)) < 0.1

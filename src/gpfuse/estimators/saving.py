@@ -29,6 +29,7 @@ from gpfuse.inference.inducing import Inducing, InducingPosterior
 from gpfuse.inference.mixture import Mixture
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.vecchia import Vecchia, VecchiaPosterior
+from gpfuse.inference.widening import Surprise, Widened
 from gpfuse.kernels.domain import Domain, Input
 from gpfuse.kernels.noise import Known
 from gpfuse.selection.coordinate_descent import CoordinateDescent
@@ -41,7 +42,7 @@ _CLASSES: dict[str, Any] = {
     for each in (
         *(getattr(kernels, name) for name in kernels.__all__ if name not in ("Kernel", "Noise")),
         *(Known, Domain, Input, Data, Model, ExactPosterior, Mixture, CoordinateDescent, Choice, Ranked, Recipe),
-        *(Vecchia, VecchiaPosterior, Inducing, InducingPosterior),
+        *(Vecchia, VecchiaPosterior, Inducing, InducingPosterior, Widened, Surprise),
         *(BySource, Chain, Carried, Inheritance, Part, Stacked, Encoder, Fitted, Options, Output),
     )
 }

@@ -19,6 +19,7 @@ from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
 from gpfuse.inference.sampler import Effort
 from gpfuse.inference.stand_ins import probe_points, with_stand_ins
+from gpfuse.inference.widening import FEWEST_ROWS, widened
 from gpfuse.kernels import Kernel
 from gpfuse.kernels.domain import SOURCE, Domain, at_source
 from gpfuse.selection.automatic import average, choose_exactly, sampled_choice
@@ -98,7 +99,7 @@ def _fit_levels(
     structure: str, recipes: tuple[Recipe, ...], domains: list[Domain], data: Data, is_ordered: bool
 ) -> tuple[Posterior, tuple[Choice, ...]]:
     """The posterior over all sources, and each source's own fit."""
-    choices = [_unlinked(recipes[0], domains[0], data.take(data.X[:, SOURCE] == 0) if recipes[1:] else data)]
+    choices = [_unlinked(recipes[0], domains[0], data.take(data.X[:, SOURCE] == 0))]
     posterior, numeric = choices[0].posterior, tuple(domains[0].numeric)
     moved = numeric if structure == "auto" and len(numeric) <= _MOST_MOVED_INPUTS else ()
     for source in range(1, len(recipes)):
@@ -120,8 +121,12 @@ def fit_sources(
     structure: str, recipes: tuple[Recipe, ...], domains: list[Domain], data: Data, is_ordered: bool = False
 ) -> tuple[Posterior, tuple[Choice, ...]]:
     """Any structure, for one source or several. There is a recipe and a domain for each."""
+    if len(recipes) == 1:
+        choice = _unlinked(recipes[0], domains[0], data)
+        may_widen = recipes[0].may_widen and is_exact(recipes[0], len(data)) and len(data) >= FEWEST_ROWS
+        return widened(choice.posterior, choice.model, choice.theta) if may_widen else choice.posterior, (choice,)
     # The joint model is one dense matrix; a large table gets the same chain one level at a time.
-    if structure != "linear" or len(recipes) == 1 or not is_exact(recipes[0], len(data)):
+    if structure != "linear" or not is_exact(recipes[0], len(data)):
         return _fit_levels(structure, recipes, domains, data, is_ordered)
     model, recipe = joint_model(recipes, domains), recipes[-1]
     # A handful of accurate rows needs the priors in full.

@@ -11,14 +11,13 @@ import numpy as np
 
 from gpfuse.arrays import Array, Indices
 from gpfuse.errors import InputError
+from gpfuse.inference.coordinates import scaled_coordinates
 from gpfuse.inference.covariance import NO_TABLES, Covariance
 from gpfuse.inference.likelihood import jitter_for
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.posterior import ALL, Posterior, Rows, Site
-from gpfuse.kernels.domain import FIRST_INPUT, Domain
+from gpfuse.kernels.domain import Domain
 from gpfuse.numerics import likelihood
-from gpfuse.numerics.features import VALUE
-from gpfuse.numerics.layout import DOT
 from gpfuse.numerics.local import local_weights
 from gpfuse.numerics.threads import across_cores
 
@@ -46,24 +45,6 @@ class Vecchia:
 
     def posterior(self, model: Model, theta: Array, data: Data) -> "VecchiaPosterior":
         return VecchiaPosterior(model, theta, data, self.neighbours)
-
-
-def scaled_coordinates(prior: Covariance, X: Array) -> Array:
-    """Each column as the first stationary factor on it sees it, or else on the unit cube."""
-    layout, chosen, seen = prior.layout, [], set[int]()
-    for kind, first, end, _ in layout.factors:
-        fresh = [f for f in range(first, end) if kind != DOT and layout.features[f, 1] not in seen]
-        chosen += fresh
-        seen.update(layout.features[fresh, 1])
-    rest = [column - FIRST_INPUT for column in range(FIRST_INPUT, X.shape[1]) if column not in seen]
-
-    def of(rows: Array) -> Array:
-        points = prior.features(rows)[VALUE, chosen].T
-        points = np.hstack([points, prior.model.domain.unit_cube(rows)[:, rest]]) if rest else points
-        # A slight distortion, or on a grid rounding would choose among neighbours that tie.
-        return points * (1 + 1e-6 * np.sin(points + np.arange(points.shape[1])))
-
-    return np.vstack([of(rows) for rows in np.array_split(X, 1 + len(X) // 20_000)])
 
 
 def _tree(points: Array, leaf_size: int = 32) -> Any:

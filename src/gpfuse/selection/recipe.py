@@ -10,6 +10,7 @@ from gpfuse.inference.posterior import Posterior
 from gpfuse.inference.vecchia import Vecchia
 from gpfuse.kernels import Kernel, Matern52, Noise, White
 from gpfuse.kernels.domain import Domain
+from gpfuse.kernels.noise import Known
 from gpfuse.selection.coordinate_descent import CoordinateDescent
 
 HYPERPARAMETERS = ("auto", "point", "likelihood", "sample")
@@ -37,6 +38,11 @@ class Recipe:
         if self.hyperparameters == "likelihood":
             return 0.0
         return 1.0 if self.kernel is None or self.hyperparameters in ("point", "sample") else _FAINT_PRIORS
+
+    @property
+    def may_widen(self) -> bool:
+        """Whoever names a kernel, a noise or a way of fitting gets that model's own error bars."""
+        return self.kernel is None and self.hyperparameters == "auto" and self.noise in (None, Known(0.0))
 
     def first_model(self, domain: Domain) -> Model:
         return Model(self.kernel or Matern52(), self.noise or White(), domain, self.mean or "constant")
