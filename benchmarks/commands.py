@@ -1,5 +1,6 @@
 """Whole commands, start-up included, beside a script that does the same with pandas and a peer, or a floor."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,7 +28,8 @@ IMPORTS = "import numba, pandas, scipy.linalg"
 
 
 def _python(folder, *arguments):
-    return partial(subprocess.run, [sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
+    return partial(subprocess.run, [sys.executable, *arguments], cwd=folder, env=env, check=True, capture_output=True)
 
 
 def _commands(rows, folder):

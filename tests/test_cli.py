@@ -164,3 +164,30 @@ def test_ctrl_c_stops_a_fit_cleanly(command, runs, monkeypatch):
     monkeypatch.setattr(progress, "report", interrupt)
     assert not command("fit", "runs.csv", "--save", "model.gpf").ok
     assert Path("model.gpf").read_text() == "precious"
+
+
+def test_a_run_that_lacks_one_output_still_serves_the_other(command):
+    x = lin(30)[:, 0]
+    pd.DataFrame({"x": x, "a": np.where(x > 0.5, np.nan, x), "b": np.sin(9 * x)}).to_csv("runs.csv", index=False)
+    fitted = command("fit", "runs.csv", "--output", "a,b", "--save", "model.gpf")
+    assert "15 runs with no a, for that output only" in fitted.err
+    assert "Outliers" not in fitted.out
+    model = gf.load("model.gpf")
+    assert model.predict({"x": 0.8})[0, 1] == pytest.approx(np.sin(7.2), abs=1e-3)
+    assert model.extrapolating({"x": [0.3, 0.8]}).tolist() == [False, True]
+    checked = command("check", "model.gpf", "runs.csv").out
+    assert "of 15 rows" in checked and "of 30 rows\nWorst" in checked
+
+
+def test_suggest_says_when_a_run_lies_beyond_the_accurate_ones(command, runs):
+    fit_and_predict(command, "runs.csv", "--source", "source", "--target", "fine")
+    assert "1 of 2 lie outside" in command("suggest", "model.gpf", "-n", 2, "--candidates", "points.csv").err
+
+
+def test_fitting_and_predicting_do_not_wait_for_slow_imports(runs):
+    for line in ("fit runs.csv --source source --target fine --save model.gpf", "predict model.gpf points.csv"):
+        arguments = [sys.executable, "-X", "importtime", "-m", "gpfuse", *line.split()]
+        result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+        imported = {line.rsplit("|", 1)[-1].strip() for line in result.stderr.splitlines()}
+        assert "numba" in imported
+        assert not imported & {"sklearn", "scipy.stats", "matplotlib", "openpyxl"}

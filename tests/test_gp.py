@@ -236,7 +236,7 @@ X3 = np.arange(6.0).reshape(3, 2)
         ({"mean": "cubic"}, (X3, [1, 2, 3]), "mean must be one of"),
         ({"kernel": k.Matern52([1, 2, 3])}, (X3, [1, 2, 3]), "length_scale has 3 values, but 2"),
         ({"kernel": k.Matern52(-1.0)}, (X3, [1, 2, 3]), "length_scale must be a positive number"),
-        ({"kernel": k.Matern52(columns=[5])}, (X3, [1, 2, 3]), "names column 5"),
+        ({"kernel": k.Matern52(columns=[5])}, (X3, [1, 2, 3]), "no input 5"),
         ({"kernel": k.Custom(lambda a, b: 1.0)}, (X3, [1, 2, 3]), "pairwise=True"),
         ({"kernel": k.Custom(lambda a, b: -1e9 * (a @ b.T))}, (X3, [1, 2, 3]), "not positive definite"),
     ],

@@ -222,3 +222,18 @@ def test_suggest_goes_to_the_gap_and_buys_the_cheap_source_there(command):
     assert table.x.between(0.45, 0.8).all()
     assert table.x[0] != table.x[1]
     assert table.source.tolist() == ["L", "L"]
+
+
+@pytest.mark.parametrize("method", ["integrated_variance", "variance"])
+def test_a_batch_of_suggestions_is_what_conditioning_one_by_one_gives(method):
+    from gpfuse.kernels import Matern32
+
+    rng = np.random.default_rng(0)
+    X, pool = rng.random((12, 2)), rng.random((200, 2))
+    gp = gf.GP(Matern32(), noise=0.05).fit(X, np.sin(5 * X[:, 0]) + np.cos(4 * X[:, 1]))
+    for point in gf.suggest(gp, 4, candidates=pool, method=method).to_numpy():
+        covariance = gp.predict(pool, return_cov=True)[1]
+        shared = np.diag(covariance) ** 2 if method == "variance" else (covariance**2).mean(axis=0)
+        removed = shared / (np.diag(covariance) + 0.05**2)
+        assert removed[(pool == point).all(axis=1)] > 0.98 * removed.max()
+        gp = gp.condition([point], [0.0])

@@ -171,3 +171,14 @@ def test_a_cheap_run_informs_the_target(structure):
 def test_bad_options_name_their_cause(options, message):
     with pytest.raises(ValueError, match=message):
         gf.MultiFidelityGP(**options).fit(lin(4), [1, 2, 3, 4], ["L", "L", "H", "H"])
+
+
+def test_a_stacks_variance_is_the_diagonal_of_its_covariance_and_its_levels_agree_with_their_kernels():
+    rng = np.random.default_rng(0)
+    designs = [rng.random((rows, 2)) for rows in (20, 14, 10, 7)]
+    runs = {f"s{at}": (X, np.sin(7 * X[:, 0]) * (1 + at) + np.cos(at + 6 * X[:, 1])) for at, X in enumerate(designs)}
+    model, points = gf.MultiFidelityGP("s3").fit(*stacked(**runs)), rng.random((9, 2))
+    stack, X = model.fitted_.outputs[0].posterior, model.encode(points)
+    np.testing.assert_allclose(np.diag(stack.covariance(X, X)), stack.predict(X)[1], rtol=1e-6)
+    # The top level by itself, which works its inherited kernel out afresh.
+    np.testing.assert_allclose(stack.top.predict(stack.inheritance.augment(X)), stack.predict(X), rtol=1e-6)

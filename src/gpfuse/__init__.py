@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from gpfuse.inference.vecchia import Vecchia as Vecchia
     from gpfuse.report import plots as plots
     from gpfuse.report.model_page import write_report as write_report
-    from gpfuse.search.space import Integer as Integer
-    from gpfuse.search.space import Real as Real
+    from gpfuse.search.dimensions import Integer as Integer
+    from gpfuse.search.dimensions import Real as Real
     from gpfuse.search.suggestions import suggest as suggest
     from gpfuse.selection.coordinate_descent import CoordinateDescent as CoordinateDescent
     from gpfuse.study.minimize import minimize as minimize
@@ -39,8 +39,8 @@ _HOMES = {
     "write_report": "report.model_page",
     "compare_kernels": "estimators.comparison",
     "vote_kernels": "estimators.comparison",
-    "Real": "search.space",
-    "Integer": "search.space",
+    "Real": "search.dimensions",
+    "Integer": "search.dimensions",
     "suggest": "search.suggestions",
     "Study": "study.study",
     "minimize": "study.minimize",

@@ -77,3 +77,11 @@ def test_commands(command):
     assert "<h1>Lift</h1>" in Path("m.html").read_text(encoding="utf-8")
     assert "also an input" in command("report", "m.gpf", "-o", "m.gpf").err
     assert "same file" in command(*fit, "--report", "m.gpf").err
+
+
+def test_the_worst_run_is_named_rightly_when_only_a_sample_is_checked(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpfuse.estimators.assessment._MOST_SCORED_ROWS", 25)
+    x = np.linspace(0, 1, 60)
+    y = np.sin(3 * x) + 0.01 * np.cos(100 * x) + (np.arange(60) == 45)
+    gf.write_report(gf.GP(gf.kernels.Linear()).fit(x[:, None], y), tmp_path / "page.html")
+    assert re.findall(r"row \d+", (tmp_path / "page.html").read_text())[0] == "row 45"

@@ -4,9 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from study_cases import STUDY, is_running, until, write_study
-
-from gpfuse.study.config import open_study
+from study_cases import STUDY, is_running, open_study, until, write_study
 
 ONE_RUN = STUDY.replace("budget = 6", "budget = 1")
 

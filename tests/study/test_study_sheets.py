@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-
-from gpfuse.study.config import open_study
+from study_cases import open_study
 
 LAB = """
 minimize = "cost"

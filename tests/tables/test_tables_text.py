@@ -103,3 +103,12 @@ def test_long_files_keep_lines_and_text(read, gap, line):
 def test_long_files_name_a_late_fault(read, row):
     with pytest.raises(InputError, match="line 603"):
         read(LONG + row + "\n1,2,3\n").numbers("y", allow_empty=True)
+
+
+def test_a_long_file_with_decimal_commas_is_read_exactly_and_a_late_point_is_refused(read):
+    text = "x;y\n" + "0,30000000000000004;1,234\n" * 600
+    table = read(text + "-1,5e-3;\n")
+    assert table.numbers("x")[-2:].tolist() == [0.1 + 0.2, -0.0015]
+    assert table.numbers("y", allow_empty=True)[0] == 1.234
+    with pytest.raises(InputError, match=r"line 602.*ambiguous"):
+        read(text + "1.234;2\n").numbers("x")

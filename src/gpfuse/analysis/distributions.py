@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,23 +12,13 @@ from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators.encoding import LARGEST_MAGNITUDE
 from gpfuse.estimators.surrogate import Surrogate
-from gpfuse.kernels.domain import Input
+from gpfuse.kernels.domain import Input, find_input
 
 
 def fitted_inputs(model: Any) -> tuple[Input, ...]:
     if not isinstance(model, Surrogate):
         raise InputError(f"This needs a fitted GP or MultiFidelityGP, not a {type(model).__name__}.")
     return model._state.encoder.inputs
-
-
-def find_input(inputs: tuple[Input, ...], key: Any) -> Input:
-    """By name or by position."""
-    if isinstance(key, Integral) and -len(inputs) <= int(key) < len(inputs):
-        return inputs[int(key)]
-    for each in inputs:
-        if each.name == key:
-            return each
-    raise InputError(f"There is no input {key!r}; the inputs are {', '.join(each.name for each in inputs)}.")
 
 
 def _category_quantiles(each: Input, given: Any) -> Callable[[Array], Array]:

@@ -1,5 +1,7 @@
 """The command line: arguments and printing. Numerical libraries are imported only once a command runs."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -39,6 +41,9 @@ def _options(
 
 
 def main() -> None:
+    # Collecting garbage among the libraries' own objects, as they load and at the exit, is a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except InputError as error:

@@ -24,7 +24,7 @@ Nodes = Annotated[int, Option(help="How many quasi-random values to average over
 
 def _distributions(model: Any, items: list[str] | None) -> dict[str, Any]:
     from gpfuse.analysis.notation import parse_distribution, parse_weights
-    from gpfuse.cli.runs import matching, pairs
+    from gpfuse.cli.names import matching, pairs
 
     inputs, chosen = {each.name: each for each in model.fitted_.encoder.inputs}, {}
     for item in items or []:

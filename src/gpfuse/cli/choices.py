@@ -7,8 +7,7 @@ from functools import reduce
 from typing import Any
 
 from gpfuse import kernels
-from gpfuse.cli.console import split_list
-from gpfuse.cli.runs import matching, pairs
+from gpfuse.cli.names import matching, pairs, split_list
 from gpfuse.errors import InputError
 
 _KERNELS = ("Gaussian", "Exponential", "Matern32", "Matern52", "RationalQuadratic", "Periodic", "Linear", "Constant")

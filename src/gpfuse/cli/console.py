@@ -17,10 +17,6 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def split_list(text: str | None) -> list[str]:
-    return [item.strip() for item in (text or "").split(",") if item.strip()]
-
-
 def require_output(path: Path | None, inputs: list[Path]) -> None:
     """Refuse before a long fit, not after it."""
     if path is not None:

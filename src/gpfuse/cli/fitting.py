@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Option
 
 from gpfuse.cli import options
-from gpfuse.cli.console import require_output, say, showing_progress, split_list
+from gpfuse.cli.console import require_output, say, showing_progress
+from gpfuse.cli.names import split_list
 from gpfuse.cli.options import text
 from gpfuse.errors import InputError
 
@@ -35,7 +36,8 @@ def fit(
 ) -> None:
     """Fit a model to runs, and print what it learned."""
     from gpfuse.cli.choices import parse_kernel, parse_noise
-    from gpfuse.cli.runs import Layout, matching, read_runs, split_argument
+    from gpfuse.cli.names import matching
+    from gpfuse.cli.runs import Layout, read_runs, split_argument
     from gpfuse.estimators.observations import ConflictingRows
     from gpfuse.estimators.options import Options
     from gpfuse.estimators.summary import summarise

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from gpfuse import progress
-from gpfuse.cli.console import say, split_list
+from gpfuse.cli.console import say
+from gpfuse.cli.names import split_list
 from gpfuse.cli.runs import read_inputs, renamed, successful
 from gpfuse.errors import InputError
 from gpfuse.estimators.assessment import Accuracy

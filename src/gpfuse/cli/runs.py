@@ -7,26 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpfuse.cli.console import say, split_list
+from gpfuse.cli.console import say
+from gpfuse.cli.names import matching, pairs, split_list
 from gpfuse.errors import InputError
 from gpfuse.kernels.domain import Input
 from gpfuse.tables import Table, read_table
 from gpfuse.tables.cells import spelling_key
-
-
-def pairs(items: list[str], option: str) -> dict[str, str]:
-    split = [item.partition("=") for item in items]
-    if not all(left.strip() and right.strip() for left, _, right in split):
-        raise InputError(f"{option} takes pairs such as a=b,c=d, not {','.join(items)!r}.")
-    return {left.strip(): right.strip() for left, _, right in split}
-
-
-def matching(label: str, choices: Any, what: str) -> Any:
-    """The choice that is written like `label`, but for letter case."""
-    for key in (str, lambda text: spelling_key(str(text))):
-        if found := [choice for choice in choices if key(choice) == key(label)]:
-            return found[0]
-    raise InputError(f"There is no {what} {label!r}; use one of {', '.join(repr(str(c)) for c in choices)}.")
 
 
 def renamed(table: Table, rename: str | None) -> Table:

@@ -105,10 +105,11 @@ def status(
     """Show a study's cost so far, its best run and its failures."""
     from gpfuse.cli.study_files import load
     from gpfuse.cli.study_status import summary
-    from gpfuse.tables import write_csv
 
     settings, study = load(study_file, with_runs=study_file.with_suffix(".db").exists())
     if csv:
+        from gpfuse.tables import write_csv
+
         write_csv(study.runs, sys.stdout)
     else:
         print(summary(study, settings.budget))

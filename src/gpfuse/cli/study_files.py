@@ -1,16 +1,18 @@
 """Opening a study file, whose candidates may be any table that the command line reads."""
 
 from pathlib import Path
-
-import pandas as pd
+from typing import Any
 
 from gpfuse.study.config import study_from
 from gpfuse.study.settings import Settings, read_settings
 from gpfuse.study.study import Study
-from gpfuse.tables import read_table
 
 
-def read_candidates(path: Path, columns: list[str] | None) -> pd.DataFrame:
+def read_candidates(path: Path, columns: list[str] | None) -> Any:
+    import pandas as pd
+
+    from gpfuse.tables import read_table
+
     table = read_table(path)
     cells = {name: (table.labels if table.is_text(name) else table.numbers)(name) for name in columns or table.names}
     # A simulator that wants a count would refuse 3.0.

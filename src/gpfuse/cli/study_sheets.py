@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpfuse.cli.runs import matching
+from gpfuse.cli.names import matching
 from gpfuse.errors import InputError
-from gpfuse.search.space import Category, Params, Real
+from gpfuse.search.dimensions import Category, Real
+from gpfuse.search.space import Params
 from gpfuse.study import views
 from gpfuse.study.config import blaming
 from gpfuse.study.study import Study

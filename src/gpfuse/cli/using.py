@@ -21,7 +21,7 @@ def open_model(path: Path) -> Any:
 
 
 def source_named(model: Any, label: str | None) -> Any:
-    from gpfuse.cli.runs import matching
+    from gpfuse.cli.names import matching
 
     return None if label is None else matching(label, model.fitted_.sources, "source")
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gpfuse import progress
-from gpfuse.arrays import Array
+from gpfuse.arrays import Array, Indices
 from gpfuse.estimators.fitted import Fitted, Output
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.fidelity.levels import fit_sources
@@ -15,7 +15,7 @@ from gpfuse.inference.fitting import subset_order
 from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
 from gpfuse.intervals import Z95
-from gpfuse.kernels.domain import ROW, SOURCE, Domain
+from gpfuse.kernels.domain import SOURCE, Domain
 
 _FEWEST_ROWS_TO_TELL = 5
 _PROBES = 256
@@ -61,10 +61,15 @@ class Assessment:
     helps: list[Help]
 
 
-def _accuracy(posterior: Posterior, source: int, offset: float) -> Accuracy:
-    data = posterior.data
+def scored_rows(data: Data, source: int) -> Indices:
+    """A source's rows, or an even sample of them."""
     rows = np.flatnonzero(data.X[:, SOURCE] == source)
-    rows = rows[np.argsort(data.X[rows, ROW])][:: 1 + len(rows) // _MOST_SCORED_ROWS]
+    return rows[:: 1 + len(rows) // _MOST_SCORED_ROWS]
+
+
+def accuracy_of(posterior: Posterior, source: int, offset: float) -> Accuracy:
+    """By leave-one-out, on the `scored_rows`."""
+    data, rows = posterior.data, scored_rows(posterior.data, source)
     mean, variance = posterior.leave_one_out(rows)
     return Accuracy(data.y[rows] + offset, mean + offset, np.sqrt(variance))
 
@@ -107,7 +112,7 @@ def _help(model: Surrogate, output: Output, source: int, with_it: Accuracy) -> H
     domains = [Domain(inputs, 1.0).for_output(data.y[X[:, SOURCE] == index]) for index in range(len(recipes))]
     options = model.fitted_.options
     refitted = fit_sources(options.structure, recipes, domains, Data(X, data.y), options.order is not None)[0]
-    without = _accuracy(refitted, len(recipes) - 1, output.offsets[-1])
+    without = accuracy_of(refitted, len(recipes) - 1, output.offsets[-1])
     return Help(label, without.error, _verdict(with_it, without))
 
 
@@ -126,7 +131,7 @@ def _assess(model: Surrogate) -> list[Assessment]:
     target = len(state.sources) - 1
     for output in state.outputs:
         X = output.posterior.data.X
-        accuracy = _accuracy(output.posterior, target, output.offsets[-1])
+        accuracy = accuracy_of(output.posterior, target, output.offsets[-1])
         assessments.append(
             Assessment(
                 output,

@@ -8,11 +8,12 @@ import numpy as np
 from scipy.linalg import eigvalsh
 
 from gpfuse.arrays import Array
+from gpfuse.fidelity.pairing import RunsByPoint
 from gpfuse.fidelity.tower import Tower
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.builder import Builder, Factor
-from gpfuse.kernels.domain import SOURCE, Input, at_source, point_keys
+from gpfuse.kernels.domain import Input, at_source
 
 _DIFFERENCE_STEP = 0.01
 _MOST_REPAIRED_ROWS = 1000
@@ -66,25 +67,14 @@ class Inheritance:
         if with_slopes and slopes:
             out[:, slopes] = self.differences(tower)
         if self.shares_scatter:  # the residual where the parent was run, and elsewhere its likely size
-            residual = self.observed_at(X) - mean
+            residual = self.last_parents_runs.outputs_at(X) - mean
             size = np.sqrt(self.below.noise(at_source(X, self.parents[-1])))
             out[:, -2], out[:, -1] = np.nan_to_num(residual), np.isnan(residual) * size
         return out
 
     @cached_property
-    def _observed(self) -> tuple[np.ndarray, Array]:
-        data = self.below.data
-        data = data.take(data.X[:, SOURCE] == self.parents[-1])
-        points, which = np.unique(point_keys(data.X), return_inverse=True)
-        return points, np.bincount(which, data.y) / np.bincount(which)
-
-    def observed_at(self, X: Array) -> Array:
-        """The last parent's output at these very points; NaN where it was not run."""
-        (points, values), keys = self._observed, point_keys(X)
-        if not len(points):
-            return np.full(len(X), np.nan)
-        at = np.minimum(np.searchsorted(points, keys), len(points) - 1)
-        return np.where(points[at] == keys, values[at], np.nan)
+    def last_parents_runs(self) -> RunsByPoint:
+        return RunsByPoint(self.below.data, self.parents[-1])
 
     def differences(self, tower: Tower) -> Array:
         """Central differences over a visible step, which stay meaningful where the cheap source is rough."""

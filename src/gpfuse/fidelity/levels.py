@@ -45,7 +45,7 @@ def _effort(parameters: int) -> Effort:
 
 def _link(recipe: Recipe, domain: Domain, inheritance: Inheritance, own: Data, cheapest: Kernel) -> Link:
     means, slopes, scatter = scales.inherited_inputs(inheritance)
-    domain = scales.widened(domain, means, own)
+    domain = scales.with_missed_spread(domain, means, own)
     links, link_variances = scales.estimate_links(domain, means, own)
     inheritance = replace(inheritance, links=links, link_variances=link_variances)
     return Link(replace(recipe, outliers=False, solver="exact"), domain, inheritance, means, slopes, scatter, cheapest)

@@ -41,10 +41,10 @@ def may_share_scatter(inheritance: Inheritance, own: Data) -> bool:
     """Only if the parent has scatter, and enough points were run on both sources to tell."""
     rows, seen = at_source(own.X, inheritance.parents[-1]), inheritance.below.data
     is_noisy = inheritance.below.noise(rows).mean() > 1e-3 * seen.y[seen.X[:, SOURCE] == rows[0, SOURCE]].var()
-    return bool(is_noisy and np.isfinite(inheritance.observed_at(rows)).sum() >= 5)
+    return bool(is_noisy and np.isfinite(inheritance.last_parents_runs.outputs_at(rows)).sum() >= 5)
 
 
-def widened(domain: Domain, means: list[Input], own: Data) -> Domain:
+def with_missed_spread(domain: Domain, means: list[Input], own: Data) -> Domain:
     """A few rows may miss most of the output's range; the parents show how much they miss."""
     variance, rows = domain.output_variance, len(own)
     for mean in (each for each in means if each.varies):

@@ -74,6 +74,35 @@ def _in_theta(value: Any, belief: Belief, name: str) -> float:
     return math.log(value) if value else -math.inf
 
 
+def _as_set(default: Parameter, setting: Any, belief: Belief) -> Parameter:
+    """The parameter with what the user said of it."""
+    (centre, spread, lower, upper, start, off), field, given = default[:6], default.field, None
+    if isinstance(setting, Fixed):
+        given = lower = upper = centre = _in_theta(setting.value, belief, field)
+    elif isinstance(setting, Bounded):
+        low, high = (_in_theta(limit, belief, field) for limit in (setting.low, setting.high))
+        if low > high:
+            raise InputError(f"The bounds of {field} are in the wrong order.")
+        # A limit of zero or infinity leaves the default one in force.
+        lower = low if math.isfinite(low) else min(lower, high - 1)
+        upper = high if math.isfinite(high) else max(upper, lower + 1)
+        given = None if setting.start is None else _in_theta(setting.start, belief, field)
+        centre = min(max(centre, lower), upper)
+    elif isinstance(setting, Prior):
+        start = centre = _in_theta(setting.median, belief, field)
+        spread, off = setting.spread, setting.off
+        if not (spread > 0 and 0 <= off < 1):
+            raise InputError(f"The prior of {field} needs spread > 0 and 0 <= off < 1.")
+        lower, upper = min(lower, centre - 5 * spread), max(upper, centre + 5 * spread)
+    else:
+        given = _in_theta(setting, belief, field)
+        lower, upper = min(lower, given), max(upper, given)
+    if not math.isfinite(lower + upper):
+        raise InputError(f"{field} must be finite and greater than zero.")
+    start = min(max(start if given is None else given, lower), upper)
+    return Parameter(centre, spread, lower, upper, start, off, belief.is_log, given is not None, *default[8:])
+
+
 class Builder:
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
@@ -95,52 +124,16 @@ class Builder:
     ) -> int:
         """Declare a parameter whose prior is centred on `typical`, and return its position in θ."""
         centre = math.log(typical) if belief.is_log else typical
-        spread, off = belief.spread, 0.0
-        lower, upper = centre - belief.below, centre + belief.above
         first = centre if start is None else _in_theta(start, belief, field)
-        given = None
-        if setting is not None:
-            (setting,) = spread_over(setting, 1, field)
-            if isinstance(setting, Fixed):
-                given = lower = upper = centre = _in_theta(setting.value, belief, field)
-            elif isinstance(setting, Bounded):
-                low, high = (_in_theta(limit, belief, field) for limit in (setting.low, setting.high))
-                if low > high:
-                    raise InputError(f"The bounds of {field} are in the wrong order.")
-                # A limit of zero or infinity leaves the default one in force.
-                lower = low if math.isfinite(low) else min(lower, high - 1)
-                upper = high if math.isfinite(high) else max(upper, lower + 1)
-                given = None if setting.start is None else _in_theta(setting.start, belief, field)
-                centre = min(max(centre, lower), upper)
-            elif isinstance(setting, Prior):
-                first = centre = _in_theta(setting.median, belief, field)
-                spread, off = setting.spread, setting.off
-                if not (spread > 0 and 0 <= off < 1):
-                    raise InputError(f"The prior of {field} needs spread > 0 and 0 <= off < 1.")
-                lower, upper = min(lower, centre - 5 * spread), max(upper, centre + 5 * spread)
-            else:
-                given = _in_theta(setting, belief, field)
-                lower, upper = min(lower, given), max(upper, given)
-            if not math.isfinite(lower + upper):
-                raise InputError(f"{field} must be finite and greater than zero.")
-        elif of is not None and not of.varies:
+        lower, upper = centre - belief.below, centre + belief.above
+        if setting is None and of is not None and not of.varies:
             first = lower = upper = centre  # the data say nothing about it
-        first = min(max(first if given is None else given, lower), upper)
-        self.parameters.append(
-            Parameter(
-                centre,
-                spread,
-                lower,
-                upper,
-                first,
-                off,
-                belief.is_log,
-                given is not None,
-                self.owner,
-                field,
-                of,
-            )
+        parameter = Parameter(
+            centre, belief.spread, lower, upper, first, 0.0, belief.is_log, False, self.owner, field, of
         )
+        if setting is not None:
+            parameter = _as_set(parameter, spread_over(setting, 1, field)[0], belief)
+        self.parameters.append(parameter)
         return len(self.parameters) - 1
 
     def factor(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,16 @@ class Input:
         return self.high - self.low or abs(self.low) or 1.0
 
 
+def find_input(inputs: tuple[Input, ...], key: Any) -> Input:
+    """By name or by position."""
+    if isinstance(key, Integral) and -len(inputs) <= int(key) < len(inputs):
+        return inputs[int(key)]
+    for each in inputs:
+        if each.name == key:
+            return each
+    raise InputError(f"There is no input {key!r}; the inputs are {', '.join(each.name for each in inputs)}.")
+
+
 @dataclass(frozen=True)
 class Domain:
     inputs: tuple[Input, ...]
@@ -66,15 +77,7 @@ class Domain:
         """The inputs that a kernel names, by name or position; all of them for None."""
         if columns is None:
             return list(self.inputs)
-        by_name = {each.name: each for each in self.inputs}
-        chosen = []
-        for column in [columns] if isinstance(columns, str | int) else columns:
-            if isinstance(column, Integral) and -len(self.inputs) <= int(column) < len(self.inputs):
-                chosen.append(self.inputs[int(column)])
-            elif column in by_name:
-                chosen.append(by_name[str(column)])
-            else:
-                raise InputError(f"The kernel names column {column!r}, but the inputs are {', '.join(by_name)}.")
+        chosen = [find_input(self.inputs, key) for key in ([columns] if isinstance(columns, str | int) else columns)]
         if not chosen:
             raise InputError("A kernel's columns must name at least one input.")
         return chosen

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from gpfuse import progress
 from gpfuse.analysis.sensitivity import MOST_INPUTS, sobol
 from gpfuse.errors import InputError
-from gpfuse.estimators.assessment import Assessment, assess
+from gpfuse.estimators.assessment import Assessment, assess, scored_rows
 from gpfuse.estimators.summary import RowNamer, facts, numbered_row
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.files import require_writable
@@ -21,8 +21,8 @@ from gpfuse.report.diagnostics import MOST_BARS, importance
 from gpfuse.report.page import Chapter, Section, Table, picture, write_page
 from gpfuse.report.study_page import write_study_report
 from gpfuse.report.style import MOST_POINTS
-from gpfuse.report.verdict import counted, listed, number, plus_minus, range_text, value_text
 from gpfuse.report.view import View, place, positions
+from gpfuse.report.wording import counted, listed, number, plus_minus, range_text, value_text
 from gpfuse.study.study import Study
 
 MOST_OUTPUTS = 20
@@ -98,8 +98,11 @@ def _sensitivities(view: View, assessment: Assessment) -> Section:
 
 
 def _checks(view: View, assessment: Assessment, ranked: list[Input], name_row: RowNamer) -> Section:
-    (actual, mean, std), X, inputs = assessment.accuracy, view.runs(view.target)[0], ranked[:_INPUTS_OF_WORST_RUNS]
-    thinning = f" {MOST_POINTS} of the {len(X):,} runs are shown, the worst among them." * (len(X) > MOST_POINTS)
+    (actual, mean, std), data, inputs = assessment.accuracy, view.output.posterior.data, ranked[:_INPUTS_OF_WORST_RUNS]
+    X = data.X[scored_rows(data, view.target)]
+    thinning = f" {MOST_POINTS} of the {len(X):,} checked runs are shown, the worst among them." * (
+        len(X) > MOST_POINTS
+    )
     captions = {
         plots.parity: "Each run against its prediction from the others; the line is a perfect match." + thinning,
         plots.calibration: "Below the grey band the error bars are too narrow; above it they are cautious.",

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gpfuse.analysis.distributions import find_input
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.kernels.domain import Input, at_source
+from gpfuse.kernels.domain import Input, at_source, find_input
 from gpfuse.report.study_runs import checked_study, input_axes
 from gpfuse.report.style import (
     ACCENT,
@@ -16,7 +15,7 @@ from gpfuse.report.style import (
 )
 from gpfuse.report.view import place, positions
 from gpfuse.search import candidates, learning
-from gpfuse.search.space import Real
+from gpfuse.search.dimensions import Real
 from gpfuse.study.study import Study
 
 _CURVE_POINTS, _ROBUST_POINTS = 200, 41

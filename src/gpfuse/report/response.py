@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gpfuse.analysis.distributions import find_input
 from gpfuse.errors import InputError
 from gpfuse.estimators.options import one_of
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.intervals import Z95
-from gpfuse.kernels.domain import Input
+from gpfuse.kernels.domain import Input, find_input
 from gpfuse.report.style import (
     ACCENT,
     FAINT,

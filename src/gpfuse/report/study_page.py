@@ -10,9 +10,9 @@ from gpfuse.report.page import Chapter, Finding, Section, Table, picture, write_
 from gpfuse.report.prospects import Prospects, design_inputs
 from gpfuse.report.study_runs import best_against_cost, runs_along
 from gpfuse.report.study_verdict import assignments, cell
-from gpfuse.report.verdict import counted, listed, number
 from gpfuse.report.view import View
-from gpfuse.search.space import Category, Real
+from gpfuse.report.wording import counted, listed, number
+from gpfuse.search.dimensions import Category, Real
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from gpfuse.intervals import Z95
 from gpfuse.report.page import Finding
-from gpfuse.report.verdict import counted, listed, number, plus_minus
+from gpfuse.report.wording import counted, listed, number, plus_minus
+from gpfuse.search.dimensions import Category
 from gpfuse.search.expressions import Expression
-from gpfuse.search.space import Category
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 

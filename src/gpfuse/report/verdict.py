@@ -1,7 +1,7 @@
 """A model's verdict in plain words: how good it is, whether cheap data helped, and where not to trust it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import stats
@@ -12,9 +12,9 @@ from gpfuse.arrays import Array
 from gpfuse.estimators.assessment import Accuracy, Assessment
 from gpfuse.estimators.summary import RowNamer
 from gpfuse.intervals import Z95
-from gpfuse.kernels.domain import Input
 from gpfuse.report.page import Finding, Tone
 from gpfuse.report.view import View, positions
+from gpfuse.report.wording import MOST_NAMED, counted, listed, number, range_text, value_text
 
 # By the leave-one-out error over the spread of the runs.
 _GRADES: tuple[tuple[float, str, Tone], ...] = (
@@ -23,45 +23,8 @@ _GRADES: tuple[tuple[float, str, Tone], ...] = (
     (0.7, "Rough, a guide to trends only", "caution"),
     (math.inf, "Poor, little better than guessing the average", "bad"),
 )
-_FEW_RUNS, _MOST_NAMED, _PROBES = 10, 4, 512
+_FEW_RUNS, _PROBES = 10, 512
 _UNLIKELY, _STRONG_CORRELATION = 0.025, 0.8
-
-
-def number(value: float, digits: int = 4) -> str:
-    """Rounded, with an exponent only where it is shorter."""
-    return f"{float(f'{value:.{digits}g}'):,.10g}".replace("-", "−")
-
-
-def plus_minus(value: float, margin: float) -> str:
-    """The value to the last of the margin's two digits."""
-    decimals = 1 - math.floor(math.log10(margin)) if margin > 0 else 10
-    return f"{number(round(value, decimals), 10)} ± {number(margin, 2)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(items: Sequence[str], most: int = _MOST_NAMED) -> str:
-    items = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def _digits(each: Input) -> int:
-    """Enough to tell values apart in a range that lies far from zero."""
-    return 4 + max(0, int(math.log10(max(abs(each.low) / each.span, 1.0))))
-
-
-def value_text(each: Input, row: Array) -> str:
-    [value] = positions(each, row[None])
-    return each.categories[value] if each.categories else number(value, _digits(each))
-
-
-def range_text(each: Input, X: Array) -> str:
-    values = positions(each, X)
-    if each.categories:
-        return listed([each.categories[index] for index in np.unique(values)])
-    return " to ".join(dict.fromkeys(number(end, _digits(each)) for end in (values.min(), values.max())))
 
 
 def quality(view: View, accuracy: Accuracy) -> Finding:
@@ -76,7 +39,7 @@ def quality(view: View, accuracy: Accuracy) -> Finding:
     is_overconfident = stats.binom.cdf(held, runs, 0.95) < _UNLIKELY and accuracy.coverage < 0.92
     share = f"{accuracy.relative_error:.1%}" if accuracy.relative_error >= 0.001 else "under 0.1%"
     details = [
-        f"That is the root mean square when each of the {runs:,} {whose}runs is predicted from all the others, "
+        f"That is the root mean square when each of {runs:,} {whose}runs is predicted from all the others, "
         f"and {share} of their spread.",
         f"The 95% intervals held {held:,} of them ({accuracy.coverage:.0%})"
         + (": too few, so the error bars are too narrow." if is_overconfident else "."),
@@ -154,7 +117,7 @@ def limits(view: View, name_row: RowNamer) -> Finding:
     (X, y), whose = view.runs(view.target), f"{view.sources[-1]} " if view.target else ""
     typical, widest, where = _bands(view, X)
     band = f"Within the ranges, the 95% band is typically ±{number(typical, 2)} and reaches ±{number(widest, 2)}"
-    if 0 < len(view.varying) <= _MOST_NAMED:
+    if 0 < len(view.varying) <= MOST_NAMED:
         ranges = ", ".join(f"{each.name} ({range_text(each, X)})" for each in view.varying)
         place = listed([f"{each.name} = {value_text(each, where)}" for each in view.varying])
         details = [f"They cover {ranges}.", f"{band} near {place}."]

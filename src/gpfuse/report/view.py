@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpfuse.analysis.distributions import blank_row, find_input, fitted_inputs
+from gpfuse.analysis.distributions import blank_row, fitted_inputs
 from gpfuse.arrays import Array
-from gpfuse.estimators.assessment import Accuracy
+from gpfuse.estimators.assessment import Accuracy, accuracy_of
 from gpfuse.estimators.surrogate import Surrogate
-from gpfuse.kernels.domain import ROW, SOURCE, Input, at_source, point_keys
+from gpfuse.fidelity.pairing import RunsByPoint
+from gpfuse.kernels.domain import ROW, SOURCE, Input, at_source, find_input
 
 
 class View:
@@ -30,9 +31,7 @@ class View:
 
     def paired(self, X: Array, source: int) -> Array:
         """The output of a run of that source at each row's very inputs; NaN where there is none."""
-        own, y = self.runs(source)
-        by_point = dict(zip(point_keys(own).tolist(), y, strict=True))
-        return np.array([by_point.get(key, np.nan) for key in point_keys(X).tolist()])
+        return RunsByPoint(self.output.posterior.data, source).outputs_at(X) + self.output.offsets[source]
 
     def has_cheap_beyond(self) -> bool:
         """Whether cheap runs reach outside the ranges of the target's."""
@@ -44,11 +43,7 @@ class View:
         return mean + self.output.offsets[source], np.sqrt(variance)
 
     def accuracy(self) -> Accuracy:
-        """The target's, by leave-one-out, in the order of `runs`."""
-        X, y = self.runs(self.target)
-        column = self.model.fitted_.outputs.index(self.output)
-        mean, std = (each.reshape(len(each), -1)[X[:, ROW].astype(int), column] for each in self.model.leave_one_out())
-        return Accuracy(y, mean, std)
+        return accuracy_of(self.output.posterior, self.target, self.output.offsets[-1])
 
     def middle(self, at: Mapping[Any, Any] | None = None) -> Array:
         """One row: the target's median inputs and commonest categories, but for those given in `at`."""

@@ -17,9 +17,9 @@ from gpfuse.numerics.threads import threads_for
 from gpfuse.search import candidates
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.maximiser import climb
+from gpfuse.search.models import Beliefs
 from gpfuse.search.outlook import Outlook
 from gpfuse.search.space import Space
-from gpfuse.search.surrogates import Beliefs
 from gpfuse.search.worth import Worth
 
 _SCATTERED, _NEARBY, _STARTS = 600, 300, 5

@@ -13,7 +13,7 @@ from gpfuse.kernels.domain import KNOWN_VARIANCE, SOURCE, at_source
 from gpfuse.search.acquisitions import acquisition_for, log_probability
 from gpfuse.search.failures import success_odds
 from gpfuse.search.history import History
-from gpfuse.search.surrogates import Beliefs, Surrogate, fit_surrogate
+from gpfuse.search.models import Beliefs, SearchModel, fit_model
 from gpfuse.search.worth import Criterion, Worth
 
 # Values whose mean height is not this far above their median have no tail to compress.
@@ -35,9 +35,9 @@ class Outlook:
             model = self._fit(-margins)
             self._limits.append(Criterion(model.posterior, log_probability, -model.offset, model.target))
 
-    def _fit(self, values: Array) -> Surrogate:
+    def _fit(self, values: Array) -> SearchModel:
         done = self.history.done
-        return fit_surrogate(self.beliefs, self.history.X[done], values[done], self.history.target, self._rng)
+        return fit_model(self.beliefs, self.history.X[done], values[done], self.history.target, self._rng)
 
     def _try_compressing(self) -> None:
         """A few huge values hide the shape of the valley; their logarithm does not. The evidence decides."""
@@ -48,7 +48,7 @@ class Outlook:
         if len(heights) < 6 or not 0 < _SKEW * np.median(heights) < heights.mean():
             return
         compressed = np.log1p(heights / unit)
-        model = fit_surrogate(self.beliefs, history.X, compressed, history.target, self._rng)
+        model = fit_model(self.beliefs, history.X, compressed, history.target, self._rng)
         if model.evidence - compressed.sum() - len(heights) * np.log(unit) > self.objective.evidence:
             self.objective, self.unit = model, unit
 

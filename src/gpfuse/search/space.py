@@ -3,7 +3,6 @@
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +10,9 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import MOST_CATEGORIES, Encoder, is_frame
+from gpfuse.estimators.encoding import Encoder, is_frame
 from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, Input
+from gpfuse.search.dimensions import Category, Integer, Real, dimension_from
 from gpfuse.search.expressions import Expression
 
 Params = dict[str, Any]
@@ -20,74 +20,6 @@ Allowed = Expression | Callable[[Params], bool]
 
 _MOST_LISTED_POINTS = 20_000
 _MOST_CANDIDATES = 1_000_000
-
-
-@dataclass(frozen=True)
-class Real:
-    """A number from `low` to `high`; with `log`, every decade gets the same attention."""
-
-    low: float
-    high: float
-    log: bool = False
-
-    def __post_init__(self) -> None:
-        is_numeric = all(isinstance(limit, numbers.Real) and math.isfinite(limit) for limit in (self.low, self.high))
-        if not (is_numeric and self.low < self.high):
-            raise InputError(f"Bounds must be finite numbers with low < high, not ({self.low!r}, {self.high!r}).")
-        if self.log and self.low <= 0:
-            raise InputError(f"A log scale needs bounds above zero, not ({self.low}, {self.high}).")
-
-    @property
-    def _ends(self) -> tuple[float, float]:
-        return self.low, self.high
-
-    def to_unit(self, values: Any) -> Array:
-        scale = np.log if self.log else np.asarray
-        low, high = scale(self._ends)
-        return (scale(np.asarray(values, dtype=float)) - low) / (high - low)
-
-    def from_unit(self, unit: Array) -> np.ndarray:
-        low, high = self._ends
-        values = low ** (1 - unit) * high**unit if self.log else low * (1 - unit) + high * unit
-        return np.clip(values, self.low, self.high)
-
-
-class Integer(Real):
-    """A whole number from `low` to `high`, both included."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.low % 1 or self.high % 1:
-            raise InputError(f"An Integer's bounds must be whole numbers, not ({self.low}, {self.high}).")
-
-    @property
-    def _ends(self) -> tuple[float, float]:
-        return self.low - 0.5, self.high + 0.5  # so that the two ends are as likely as the rest
-
-    def from_unit(self, unit: Array) -> np.ndarray:
-        return np.rint(super().from_unit(unit)).astype(np.int64)
-
-
-@dataclass(frozen=True)
-class Category:
-    choices: tuple[Any, ...]
-
-
-def _dimension(name: str, given: Any) -> Real | Category:
-    """A tuple of two numbers is a range, and a list is a set of choices, unless it is two numbers."""
-    if isinstance(given, Real | Category):
-        return given
-    items = np.asarray(given, dtype=object).tolist() if isinstance(given, Sequence | np.ndarray) else None
-    try:
-        if not isinstance(items, list) or not items:
-            raise InputError("give (low, high), Real, Integer or a list of categories.")
-        if len(items) == 2 and all(isinstance(item, numbers.Real) and not isinstance(item, bool) for item in items):
-            return Real(float(items[0]), float(items[1]))
-        if len(set(map(str, items))) < len(items) or len(items) > MOST_CATEGORIES:
-            raise InputError(f"its categories must be distinct, and at most {MOST_CATEGORIES}.")
-        return Category(tuple(item.item() if isinstance(item, np.generic) else item for item in items))
-    except InputError as error:
-        raise InputError(f"Input {name!r}: {error}") from None
 
 
 def _from_table(table: Any) -> dict[str, Real | Category]:
@@ -110,7 +42,7 @@ class Space:
         if self.table is None and not (isinstance(inputs, Mapping) and inputs):
             raise InputError("The inputs must be a dict from names to bounds, or a DataFrame of candidates.")
         given = inputs if self.table is None else _from_table(self.table)
-        self.dimensions = {str(name): _dimension(name, each) for name, each in given.items()}
+        self.dimensions = {str(name): dimension_from(name, each) for name, each in given.items()}
         self.allowed, encoded, self.width = list(allowed), [], FIRST_INPUT
         for name, each in self.dimensions.items():
             categories = tuple(map(str, each.choices)) if isinstance(each, Category) else ()
@@ -210,10 +142,8 @@ class Space:
         X = self._blank(len(cube))
         for (each, kind), unit in zip(self._pairs, cube.T, strict=True):
             if isinstance(kind, Category):
-                X[
-                    np.arange(len(X)),
-                    each.column + np.minimum(unit * len(kind.choices), len(kind.choices) - 1).astype(int),
-                ] = 1
+                codes = np.minimum(unit * len(kind.choices), len(kind.choices) - 1).astype(int)
+                X[np.arange(len(X)), each.column + codes] = 1
             else:
                 X[:, each.column] = kind.to_unit(kind.from_unit(unit)) if isinstance(kind, Integer) else unit
         return X

@@ -11,8 +11,9 @@ from gpfuse.estimators.options import one_of, seed_from
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.kernels.domain import SOURCE
 from gpfuse.search.candidates import scattered
+from gpfuse.search.dimensions import Category, Real
 from gpfuse.search.learning import CANDIDATES, METHODS, most_informative, reference_points
-from gpfuse.search.space import Category, Real, Space
+from gpfuse.search.space import Space
 
 _MOST_SUGGESTIONS = 200
 

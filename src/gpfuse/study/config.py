@@ -5,16 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from gpfuse.errors import InputError
-from gpfuse.search.space import Category, Integer, Real
+from gpfuse.search.dimensions import Category, Integer, Real
 from gpfuse.study.command import Command
 from gpfuse.study.runner import Runner
-from gpfuse.study.settings import CommandSettings, InputSettings, Settings, did_you_mean, read_settings
+from gpfuse.study.settings import CommandSettings, InputSettings, Settings, did_you_mean
 from gpfuse.study.study import Study
 
-CandidateReader = Callable[[Path, list[str] | None], pd.DataFrame]
+CandidateReader = Callable[[Path, list[str] | None], Any]
 
 
 @contextmanager
@@ -24,13 +22,6 @@ def blaming(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-
-
-def _plain_csv(path: Path, columns: list[str] | None) -> pd.DataFrame:
-    try:
-        return pd.read_csv(path, usecols=columns)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read the candidates in {path} as plain CSV: {error}.") from None
 
 
 def _dimension(name: str, given: InputSettings) -> Real | Category:
@@ -77,9 +68,3 @@ def runner_from(settings: Settings, path: Path, study: Study) -> Runner:
         with blaming(path if label is None else f"{path}: sources.{label}"):
             commands[label] = Command(merged, here, study.space.dimensions)
     return Runner(commands, study.goal.needs, here / f"{path.stem}.runs")
-
-
-def open_study(path: Path, read_candidates: CandidateReader = _plain_csv) -> Study:
-    """The study that a TOML file describes, with the runs that are kept beside it in a .db file."""
-    path = Path(path)
-    return study_from(read_settings(path), path, path.with_suffix(".db"), read_candidates)

@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from gpfuse.errors import InputError
-from gpfuse.search.space import Category, Space
+from gpfuse.search.dimensions import Category
+from gpfuse.search.space import Space
 from gpfuse.study.goal import Goal
 from gpfuse.study.log import RunLog, to_json
 from gpfuse.study.sources import Sources

@@ -13,10 +13,11 @@ from gpfuse.analysis.quadrature import REPLICATES
 from gpfuse.analysis.statistics import statistic_for
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
+from gpfuse.search.dimensions import Integer, Real
 from gpfuse.search.expressions import Expression
 from gpfuse.search.outlook import Outlook
 from gpfuse.search.robust import Robust
-from gpfuse.search.space import Integer, Real, Space
+from gpfuse.search.space import Space
 from gpfuse.study.goal import Goal
 
 _NODES, _FINE_NODES, _MOST_OUTSIDE = 64, 1024, 0.025

@@ -22,7 +22,7 @@ _EXACT_FLOATS = {} if _PANDAS_VERSION >= (3, 1) else {"float_precision": "round_
 def read_in_bulk(path: Path, text: str, separator: str, sample: list[Row]) -> Table | None:
     """The table if each line below the header is one whole row; else None, to have it read row by row."""
     index = find_header(sample)
-    if index is None or len(sample) < index + 3 or has_decimal_commas(sample):
+    if index is None or len(sample) < index + 3:
         return None
     header, body = sample[index], sample[index + 1 : -1]  # The sample may end inside a row.
     positions = column_positions(path, header, body)
@@ -31,12 +31,16 @@ def read_in_bulk(path: Path, text: str, separator: str, sample: list[Row]) -> Ta
     stream = io.BytesIO(data)
     start = sum(len(stream.readline()) for _ in range(body[0].line - 1))
 
+    if (commas := has_decimal_commas(body)) and (separator == "," or data.find(b".", start) >= 0):
+        return None  # Each point must then be judged.
+
     def parse(**options: Any) -> pd.DataFrame:
         stream.seek(start)
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             return pd.read_csv(
                 stream,
                 sep=separator,
+                decimal="," if commas else ".",
                 header=None,
                 skipinitialspace=True,
                 skip_blank_lines=False,
@@ -60,9 +64,9 @@ def read_in_bulk(path: Path, text: str, separator: str, sample: list[Row]) -> Ta
         if values.dtype.kind in "fiu" and not np.isinf(values).any():
             columns[name] = Column(partial(load_cells, position), values.to_numpy(float))
         elif pd.api.types.infer_dtype(values) == "string":
-            columns[name] = Column(partial(values.to_numpy, object, na_value=""))
+            columns[name] = Column(partial(values.to_numpy, object, na_value=""), None, commas)
         else:
-            columns[name] = Column(partial(load_cells, position))
+            columns[name] = Column(partial(load_cells, position), None, commas)
     return Table(path, columns, body[0].line + np.arange(len(frame)))
 
 

@@ -1,12 +1,11 @@
 """From a file to the reader for its format."""
 
 import codecs
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from gpfuse.errors import InputError
 from gpfuse.tables.delimited import read_delimited
@@ -14,12 +13,11 @@ from gpfuse.tables.header import SAMPLE_ROWS
 from gpfuse.tables.parquet import MAGIC, parquet_blocks
 from gpfuse.tables.solvers import TECPLOT_VARIABLES, read_tecplot
 from gpfuse.tables.table import Table
-from gpfuse.tables.workbook import read_workbook
 
 MAX_BYTES = 2 * 10**9
-BLOCK_BYTES, BLOCK_ROWS = 2**23, 50_000
-# Numbers give a detector next to nothing to go on, so it gets few encodings to choose from.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+BLOCK_BYTES, BLOCK_ROWS = 2**24, 50_000
+# Tried in turn unless there is a byte-order mark. Numbers give a statistical detector nothing to go on.
+ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 HEAD = re.compile(rf"(?:.*\n?){{{SAMPLE_ROWS}}}")
 
 
@@ -61,7 +59,7 @@ def _text_blocks(path: Path) -> Iterator[Table]:
     top, skipped = b"", 0
     with path.open("rb") as stream:
         while lines := stream.readlines(BLOCK_BYTES):
-            quotes = sum(line.count(b'"') for line in lines)
+            quotes = b"".join(lines).count(b'"')
             while quotes % 2 and (line := stream.readline()):  # a quoted cell runs on
                 lines.append(line)
                 quotes += line.count(b'"')
@@ -81,14 +79,11 @@ def _text_blocks(path: Path) -> Iterator[Table]:
 
 def _parse(path: Path, data: bytes) -> Table:
     if data.startswith(b"PK\x03\x04"):
+        from gpfuse.tables.workbook import read_workbook  # openpyxl is slow to import
+
         return read_workbook(path, data)
-    # The library's own ranking favours prose: it rejects "°C" and turns a valid UTF-8 "Δp" into cp1252.
-    decoded = max(
-        charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=ENCODINGS),
-        key=lambda match: match.multi_byte_usage,
-        default=None,
-    )
-    if decoded is None or "\0" in (text := str(decoded)):
+    decoded = UnicodeDammit(data or b"\n", user_encodings=ENCODINGS)
+    if (text := decoded.unicode_markup) is None or "\0" in text:
         raise InputError(f"{path} holds binary data or an unknown encoding; save it as UTF-8 CSV or as xlsx.")
     del data, decoded  # Large files are held only once.
     if "\r" in text:

@@ -34,7 +34,7 @@ class Beliefs(NamedTuple):
     """In a table of candidates the columns rarely explain everything, and the rest is signal, not noise."""
 
 
-class Surrogate(NamedTuple):
+class SearchModel(NamedTuple):
     posterior: Posterior
     places: dict[int, int]
     """Where each source that proved useful stands in the posterior. The target is last."""
@@ -100,7 +100,7 @@ def _slope(lower: Fit, upper: Fit) -> float:
     return float(means @ own.y / (means @ means + 0.1) / upper.model.domain.output_variance**0.5)
 
 
-def fit_surrogate(beliefs: Beliefs, X: Array, y: Array, target: int, rng: np.random.Generator) -> Surrogate:
+def fit_model(beliefs: Beliefs, X: Array, y: Array, target: int, rng: np.random.Generator) -> SearchModel:
     """A chain from the cheap sources that make the target's runs more probable; the others are ignored."""
     is_own = X[:, SOURCE] == target
     best = alone = _alone(beliefs, _centred(X[is_own], y[is_own]))
@@ -120,6 +120,6 @@ def fit_surrogate(beliefs: Beliefs, X: Array, y: Array, target: int, rng: np.ran
     posterior: Posterior = best.posterior
     if is_own.sum() <= 6 + 2 * len(beliefs.inputs) and best.optimum.curvature is not None:
         posterior = sampled_choice(best.model, posterior.data, _EFFORT, rng, best, _MEMBERS).posterior
-    return Surrogate(
+    return SearchModel(
         posterior, {source: at for at, source in enumerate([*useful, target])}, float(y[is_own].mean()), evidence
     )
