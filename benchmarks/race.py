@@ -4,7 +4,6 @@ import math
 import os
 import re
 import signal
-import sys
 from contextlib import contextmanager
 
 from benchmarks.harness import timed
@@ -57,5 +56,4 @@ def race(ours, rivals, error=None):
     cells["Speed-up"] = best / seconds if name else f"over {best / seconds:.0f}"
     if error:
         cells |= {"Error": error(result), "Its error": error(theirs) if name else math.nan}
-    print(cells, file=sys.stderr, flush=True)
     return cells

@@ -54,6 +54,9 @@ class Chain(Kernel):
     def map_leaves(self, change: Callable[[Leaf], Kernel]) -> Kernel:
         return replace(self, levels=tuple(level.map_leaves(change) for level in self.levels))
 
+    def leaves(self) -> list[Leaf]:
+        return [leaf for level in self.levels for leaf in level.leaves()]
+
     def formula(self) -> str:
         return f"Chain({', '.join(level.formula() for level in self.levels)})"
 

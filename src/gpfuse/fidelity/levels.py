@@ -22,7 +22,7 @@ from gpfuse.inference.stand_ins import probe_points, with_stand_ins
 from gpfuse.inference.widening import FEWEST_ROWS, widened
 from gpfuse.kernels import Kernel
 from gpfuse.kernels.domain import SOURCE, Domain, at_source
-from gpfuse.selection.automatic import average, choose_exactly, sampled_choice
+from gpfuse.selection.automatic import average, choose_exactly, sampled_choices
 from gpfuse.selection.outliers import without_outliers
 from gpfuse.selection.recipe import Choice, Recipe
 from gpfuse.selection.solvers import choose, is_exact
@@ -52,16 +52,18 @@ def _link(recipe: Recipe, domain: Domain, inheritance: Inheritance, own: Data, c
 
 
 def _choose_link(structure: str, link: Link, own: Data) -> Choice:
-    recipe, rng = link.recipe, np.random.default_rng(link.recipe.seed)
+    recipe, models = link.recipe, [link.model(each) for each in STRUCTURES[structure]]
     is_few = recipe.hyperparameters == "auto" and len(own) <= _MOST_ROWS_TO_SAMPLE and recipe.optimizer is None
-    weighed, point = [], "point" if recipe.hyperparameters == "auto" else recipe.hyperparameters
-    for each in STRUCTURES[structure]:
-        model = link.model(each)
-        if is_few or recipe.hyperparameters == "sample":
-            choice = sampled_choice(model, own, _effort(model.space.free_count), rng)
-        else:
-            choice = choose_exactly(replace(recipe, kernel=model.kernel, hyperparameters=point), model, own)
-        weighed.append((choice, each.odds))
+    if is_few or recipe.hyperparameters == "sample":
+        # The dearest first, so that the cores finish together.
+        tasks = [(model, _effort(model.space.free_count), None) for model in models[::-1]]
+        fits = sampled_choices(tasks, own, recipe.seed)[::-1]
+    else:
+        point = "point" if recipe.hyperparameters == "auto" else recipe.hyperparameters
+        fits = [
+            choose_exactly(replace(recipe, kernel=each.kernel, hyperparameters=point), each, own) for each in models
+        ]
+    weighed = [(choice, each.odds) for choice, each in zip(fits, STRUCTURES[structure], strict=True)]
     if structure == "auto" and len(own) >= 4 and np.ptp(own.y):
         weighed.append((choose(recipe, link.domain, own), ODDS_OF_NO_LINK))
     choices = [replace(choice, evidence=choice.evidence + math.log(odds)) for choice, odds in weighed]

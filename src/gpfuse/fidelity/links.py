@@ -5,6 +5,7 @@ averages, most parts also have a switch that the sampler may turn off.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -109,14 +110,13 @@ class Link:
 
     def model(self, structure: Structure) -> Model:
         total: Kernel = Carried(inheritance=self.inheritance, variance=Prior(1.0, _CARRIED_SPREAD))
-        for name, parent, kernel in self._kernels():
+        for name, parent, kernel in self._kernels:
             if name == "plane" and self.recipe.mean == "zero":
                 continue
             if name in (*structure.parts, "scatter") or (name == "plane" and self.recipe.mean == "linear"):
                 share, spread, off, _ = PARTS[name]
-                has_units = any(
-                    leaf.variance is not None and leaf.variance is not _ONE for leaf in kernel.leaves()
-                )  # the user's own
+                # Only in the user's own kernel can a variance be given.
+                has_units = any(leaf.variance is not None and leaf.variance is not _ONE for leaf in kernel.leaves())
                 variance = Prior(
                     1.0 if has_units else share * self.domain.output_variance,
                     spread,
@@ -140,6 +140,7 @@ class Link:
         bend = like.bend if like.bend is None or isinstance(like.bend, Fixed) else Fixed(np.asarray(like.bend))
         return replace(kernel, length_scale=scales, warp=like.warp, bend=bend)
 
+    @cached_property
     def _kernels(self) -> list[tuple[str, int | None, Kernel]]:
         plane, slow = _straight(list(self.domain.inputs)), self._smooth(2.5, 1.0)
         kernels: list[tuple[str, int | None, Kernel]] = []

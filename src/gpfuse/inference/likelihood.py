@@ -13,7 +13,10 @@ from gpfuse.inference.model import Data, Model
 from gpfuse.numerics import likelihood
 from gpfuse.numerics.memory import require_memory
 from gpfuse.numerics.prediction import whiten
-from gpfuse.numerics.threads import threads_for
+from gpfuse.numerics.threads import across_cores, threads_for
+
+# Below this starting threads costs more than they save; above it BLAS shares out each factorisation.
+_FEWEST_ENTRIES_FOR_CORES, _MOST_ROWS_FOR_CORES, _THETAS_AT_A_TIME = 250_000, 1000, 8
 
 
 def jitter_for(rows: int) -> float:
@@ -68,28 +71,27 @@ class ExactLikelihood:
 
     def losses(self, thetas: Array) -> Array:
         """The loss at each row of `thetas`."""
-        data = self.data
         if self._tables_move:
-            if len(thetas) > 1:
-                return np.array([self.loss(theta) for theta in thetas])
-            self._tables = tabulate(self._tabulated, thetas[0], data.X, data.X)
-        self._factored_at = None
-        return likelihood.losses(
-            self._layout,
-            thetas,
-            data.X,
-            data.y,
-            self._noise,
-            self._tables,
-            self.jitter,
-            self._factor,
-            self.alpha,
-        )
+            return np.array([self.loss(theta) for theta in thetas])
+
+        def work(start: int, end: int) -> Array:
+            return self._losses(thetas[start:end], np.empty_like(self._factor), np.zeros_like(self.alpha))
+
+        if len(thetas) * len(self.data) ** 2 < _FEWEST_ENTRIES_FOR_CORES or len(self.data) > _MOST_ROWS_FOR_CORES:
+            return work(0, len(thetas))
+        return np.concatenate(across_cores(work, len(thetas), _THETAS_AT_A_TIME))
 
     def loss(self, theta: Array) -> float:
-        self._loss = self.losses(theta[None]).item()
+        if self._tables_move:
+            self._tables = tabulate(self._tabulated, theta, self.data.X, self.data.X)
+        self._factored_at = None
+        self._loss = self._losses(theta[None], self._factor, self.alpha).item()
         self._factored_at = theta
         return self._loss
+
+    def _losses(self, thetas: Array, factor: Array, alpha: Array) -> Array:
+        X, y = self.data.X, self.data.y
+        return likelihood.losses(self._layout, thetas, X, y, self._noise, self._tables, self.jitter, factor, alpha)
 
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
         """The gradient and a positive stand-in for the Hessian. Cheapest right after `loss(theta)`."""

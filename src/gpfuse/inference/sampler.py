@@ -58,6 +58,10 @@ class _Coordinates:
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return ndtri(self._below + self._mass * rng.random((count, len(self._mass))))
 
+    def redraw(self, points: Array, chosen: np.ndarray, rng: np.random.Generator) -> None:
+        columns = chosen.nonzero()[1]
+        points[chosen] = ndtri(self._below[columns] + self._mass[columns] * rng.random(len(columns)))
+
     def thetas(self, points: Array) -> Array:
         thetas = np.repeat(self.space.start[None], len(points), axis=0)
         thetas[:, self.free] = self.centre + self.spread * points[:, : len(self.free)]
@@ -112,11 +116,12 @@ class _Population:
 
     def _evaluate(self, points: Array) -> Array:
         coordinates, state = self.coordinates, np.empty((len(points), points.shape[1] + 3))
-        inside = np.clip(points, coordinates.lower, coordinates.upper)
+        inside = ((coordinates.lower <= points) & (points <= coordinates.upper)).all(axis=1)
         state[:, :-3], state[:, -3] = points, _log_normal(points)
         state[:, -2] = self.guide.log_ratio(points, state[:, -3])
-        state[:, -1] = -self.likelihood.losses(coordinates.thetas(inside)) - state[:, -2]
-        state[(inside != points).any(axis=1), -1] = -np.inf
+        state[:, -1] = -np.inf
+        if inside.any():
+            state[inside, -1] = -self.likelihood.losses(coordinates.thetas(points[inside])) - state[inside, -2]
         return state
 
     def reweigh(self, most: float) -> tuple[float, float]:
@@ -145,10 +150,9 @@ class _Population:
             changed[np.arange(size), rng.integers(width, size=size)] = True
             first, second = (uniform[2:4] * size).astype(np.int64)
             stride = self._stride * 1.7 / np.sqrt(changed.sum(axis=1, keepdims=True))
-            stepped = points + stride * (points[first] - points[second])
-            proposed = self._evaluate(
-                np.where(changed, np.where(redraws[:, None], self.coordinates.draw(size, rng), stepped), points)
-            )
+            moved = points + changed * stride * (points[first] - points[second])
+            self.coordinates.redraw(moved, changed & redraws[:, None], rng)
+            proposed = self._evaluate(moved)
             change = proposed[:, -3:] - state[:, -3:]
             accepted = np.log(uniform[4]) < ~redraws * change[:, 0] + change[:, 1] + heat * change[:, 2]
             state[accepted] = proposed[accepted]

@@ -29,15 +29,9 @@ class Kernel(ABC):
     def formula(self) -> str:
         """A short form without the parameters, such as `Matern52 + Periodic(year)`."""
 
+    @abstractmethod
     def leaves(self) -> list["Leaf"]:
-        found: list[Leaf] = []
-
-        def collect(leaf: Leaf) -> Leaf:
-            found.append(leaf)
-            return leaf
-
-        self.map_leaves(collect)
-        return found
+        """From left to right."""
 
     def at(self, parameters: list[Parameter], theta: Array) -> "Kernel":
         """This kernel with its learned parameters set to their values in θ."""
@@ -84,6 +78,9 @@ class Leaf(Kernel):
     def map_leaves(self, change: Callable[["Leaf"], Kernel]) -> Kernel:
         return change(self)
 
+    def leaves(self) -> list["Leaf"]:
+        return [self]
+
     def with_values(self, values: dict[str, Any]) -> "Leaf":
         learned = [name for name in values if hasattr(self, name) and not isinstance(getattr(self, name), Fixed)]
         return replace(self, **{name: values[name] for name in learned})
@@ -116,6 +113,9 @@ class _Pair(Kernel):
 
     def map_leaves(self, change: Callable[[Leaf], Kernel]) -> Kernel:
         return type(self)(self.left.map_leaves(change), self.right.map_leaves(change))
+
+    def leaves(self) -> list[Leaf]:
+        return self.left.leaves() + self.right.leaves()
 
     @abstractmethod
     def _join(self, show: Callable[[Kernel], str]) -> str: ...

@@ -1,16 +1,19 @@
 """From a recipe and one source's rows to a posterior: guard, search, tune, and average."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
+from gpfuse import progress
 from gpfuse.inference.exact import ExactPosterior
 from gpfuse.inference.fitting import Fit, fit, subset_order
 from gpfuse.inference.likelihood import ExactLikelihood, jitter_for
 from gpfuse.inference.mixture import Mixture, mix
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.sampler import Effort, sample
+from gpfuse.numerics.threads import across_cores
 from gpfuse.selection.kernel_search import KernelSearch, predicts_as_well
 from gpfuse.selection.outliers import without_outliers
 from gpfuse.selection.recipe import Choice, Ranked, Recipe
@@ -19,6 +22,8 @@ MEMBERS = 32
 _EFFORT = Effort(population=64, moves=2)
 _FEW_ROWS, _MOST_SAMPLED_ROWS, _ROWS_PER_PARAMETER = 100, 300, 12
 _MOST_SAMPLED_KERNELS = 3
+# With fewer, the time goes to Python, which threads cannot share.
+_FEWEST_ROWS_FOR_CORES = 12
 # On all rows. Later steps mostly creep along ridges, on which predictions do not change.
 _FINAL_STEPS = 6
 # Evidence this far behind the best gives a weight of under 2%.
@@ -53,11 +58,27 @@ def sampled_choice(
     return Choice(posterior, model, samples.thetas[best], -float(samples.losses[best]), samples.evidence)
 
 
+def sampled_choices(tasks: Sequence[tuple[Model, Effort, Fit | None]], data: Data, seed: int) -> list[Choice]:
+    """Side by side on the cores, each with random numbers of its own."""
+
+    def work(at: int, _: int = 0) -> Choice:
+        model, effort, near = tasks[at]
+        return sampled_choice(model, data, effort, np.random.default_rng([seed, at]), near)
+
+    progress.report(f"sampling the hyperparameters of {len(tasks)} models")
+    calls_user = any(not table.is_inherited for model, _, _ in tasks for table in model.blueprint.tables)
+    if calls_user or len(tasks) == 1 or not _FEWEST_ROWS_FOR_CORES <= len(data) <= _MOST_SAMPLED_ROWS:
+        return [work(at) for at in range(len(tasks))]
+    return across_cores(work, len(tasks), 1)
+
+
 def average(choices: list[Choice]) -> Choice:
     """Weighted by their evidence, and described by the first."""
     evidences = np.array([choice.evidence for choice in choices])
     posterior = mix([choice.posterior for choice in choices], softmax(_SHARPNESS * evidences), MEMBERS)
-    return replace(choices[0], posterior=posterior, evidence=float(logsumexp(evidences) - np.log(len(choices))))
+    return replace(
+        choices[0], posterior=posterior, evidence=float(np.logaddexp.reduce(evidences) - np.log(len(choices)))
+    )
 
 
 def _search(recipe: Recipe, first: Fit) -> tuple[list[Fit], tuple[Ranked, ...]]:
@@ -84,9 +105,8 @@ def _search(recipe: Recipe, first: Fit) -> tuple[list[Fit], tuple[Ranked, ...]]:
 
 def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
     """`model` is where the search starts or, if the recipe names a kernel, the only one."""
-    rng = np.random.default_rng(recipe.seed)
     if recipe.optimizer is not None:
-        theta, trace = recipe.optimizer.run(model, data, rng)
+        theta, trace = recipe.optimizer.run(model, data, np.random.default_rng(recipe.seed))
         posterior = ExactPosterior.of(ExactLikelihood(model, data), theta)
         likelihood = posterior.solution.log_likelihood
         return Choice(posterior, model, theta, likelihood, likelihood, trace=trace)
@@ -104,6 +124,6 @@ def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
     if recipe.hyperparameters == "sample" or (recipe.hyperparameters == "auto" and is_needed):
         most = _MOST_SAMPLED_KERNELS if len(data) <= _FEW_ROWS else 1
         close = [each for each in finalists if each.evidence > best.evidence - _HOPELESS][:most]
-        averaged = average([sampled_choice(each.model, data, _EFFORT, rng, each) for each in close])
+        averaged = average(sampled_choices([(each.model, _EFFORT, each) for each in close], data, recipe.seed))
         return replace(choice, posterior=averaged.posterior, evidence=averaged.evidence)
     return choice
