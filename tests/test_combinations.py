@@ -175,4 +175,6 @@ def test_how_a_study_is_written_changes_nothing(tmp_path_factory, options, count
     folder, table = tmp_path_factory.mktemp("studies"), runs(counts, has_category, False, seed)
     plain = next_run(folder / "plain.db", options, *table, Dress())
     for change, dress in CHANGES.items():
+        if change == "units" and options["noise"] == 0:  # as above
+            continue
         assert next_run(folder / f"{change}.db", options, *table, dress) == pytest.approx(plain, abs=1e-3), change

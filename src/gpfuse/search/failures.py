@@ -4,8 +4,10 @@ A run fails where a latent function is above zero. Expectation propagation turns
 measurements of it, and so into an ordinary posterior. A regression on ±1 would blur the edge that the search needs.
 """
 
+from functools import partial
+
 import numpy as np
-from scipy.special import log_ndtr, ndtr
+from scipy.special import log_ndtr
 
 from gpfuse.arrays import Array
 from gpfuse.inference.covariance import Covariance
@@ -14,7 +16,7 @@ from gpfuse.inference.likelihood import jitter_for
 from gpfuse.inference.model import Data, Model
 from gpfuse.kernels import Constant, Linear, Matern52, Noise
 from gpfuse.kernels.domain import KNOWN_VARIANCE, Domain, Input, at_source
-from gpfuse.search.acquisitions import log_probability
+from gpfuse.search.acquisitions import Scores, log_probability
 from gpfuse.search.candidates import gaps
 from gpfuse.search.history import History
 from gpfuse.search.worth import Criterion, Worth
@@ -22,8 +24,12 @@ from gpfuse.search.worth import Criterion, Worth
 # Length scales in units of the space's diagonal, each with how far the latent function scatters from run to run.
 _CANDIDATES = ((0.15, 1e-3), (0.5, 1e-3), (2.0, 1e-3), (0.5, 1.5))
 _SWEEPS, _DAMPING, _MOST_RUNS = 12, 0.6, 150
-# The least odds of success that a run may have. They vary, or the search would stall at one spot on an edge.
+# The least odds that a run may have, over those of the runs that worked. It varies, or the search would stall at one
+# spot on an edge.
 _CAUTION = 0.5, 0.95
+# A stray failure looks like a region as long as no run goes near it. So one beside the best run, with no other failure
+# within this many times that distance, is overlooked in this share of the proposals.
+_LONE_RATIO, _DOUBTING_SHARE = 1.5, 0.4
 
 
 def _propagate(priors: Array, signs: Array, scatter: Array) -> tuple[Array, Array, Array]:
@@ -45,7 +51,13 @@ def _propagate(priors: Array, signs: Array, scatter: Array) -> tuple[Array, Arra
     return precisions, pulls / precisions, log_ndtr(z).sum(axis=1)
 
 
-def _latent(inputs: tuple[Input, ...], X: Array, signs: Array) -> ExactPosterior:
+def _log_odds(mean: Array, std: Array, limit: float, scatter: float) -> Scores:
+    width = np.hypot(std, scatter)
+    score, by_mean, by_width = log_probability(mean, width, limit)
+    return score, by_mean, by_width * std / width
+
+
+def _classifier(inputs: tuple[Input, ...], X: Array, signs: Array) -> Criterion:
     spans, root = np.array([each.span for each in inputs]), len(inputs) ** 0.5
     plane = Linear(0.3 * root * spans, variance=1.0) + Constant(1.0)
     models = [
@@ -56,7 +68,8 @@ def _latent(inputs: tuple[Input, ...], X: Array, signs: Array) -> ExactPosterior
     precisions, values, scores = _propagate(priors, signs, np.array([scatter for _, scatter in _CANDIDATES]))
     best = int(scores.argmax())
     X[:, KNOWN_VARIANCE] = 1 / precisions[best]
-    return ExactPosterior(models[best], models[best].space.start, Data(X, values[best]), jitter_for(len(X)))
+    latent = ExactPosterior(models[best], models[best].space.start, Data(X, values[best]), jitter_for(len(X)))
+    return Criterion(latent, partial(_log_odds, scatter=_CANDIDATES[best][1]), 0.0, 0)
 
 
 def success_odds(inputs: tuple[Input, ...], history: History, source: int, rng: np.random.Generator) -> Worth:
@@ -69,16 +82,22 @@ def success_odds(inputs: tuple[Input, ...], history: History, source: int, rng: 
     if not failed.any() or not done.any():
         return Worth([])
     failures, successes = history.X[failed], history.X[done]
+    distances = gaps(failures, successes[history.values[done].argmin(), None])
+    doubted = failures[:0]
+    if (distances < _LONE_RATIO * distances.min()).sum() == 1 and rng.random() < _DOUBTING_SHARE:
+        doubted, failures = failures[distances.argmin(), None], np.delete(failures, distances.argmin(), axis=0)
+
+    def is_a_repeat(points: Array) -> np.ndarray:
+        return gaps(points, doubted) < 0.2 * distances.min()
+
+    if not len(failures):
+        return Worth([], is_a_repeat)
     # Of many runs, those nearest to the other kind mark the edge.
     failures, successes = (
         own[np.argsort(gaps(own, other), kind="stable")[:_MOST_RUNS]]
         for own, other in ((failures, successes), (successes, failures))
     )
     X, signs = at_source(np.vstack([failures, successes]), 0), np.repeat([1.0, -1.0], [len(failures), len(successes)])
-    latent, least = _latent(inputs, X, signs), rng.uniform(*_CAUTION)
-
-    def veto(points: Array) -> np.ndarray:
-        mean, variance = latent.predict(at_source(points, 0))
-        return ndtr(-mean / np.sqrt(variance)) < least
-
-    return Worth([Criterion(latent, log_probability, 0.0, 0)], veto)
+    odds = Worth([_classifier(inputs, X, signs)])
+    least = np.median(odds(successes)) + np.log(rng.uniform(*_CAUTION))
+    return Worth(odds.criteria, lambda points: (odds(points) < least) | is_a_repeat(points))

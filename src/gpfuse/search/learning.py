@@ -3,6 +3,8 @@
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.fidelity.stacked import Stacked
+from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels.domain import KNOWN_VARIANCE, SOURCE, at_source
 from gpfuse.numerics.threads import threads_for
@@ -17,16 +19,21 @@ class _Doubt:
     """The covariances that give each run its worth. Taking a run changes them, whatever its result will be."""
 
     def __init__(self, posterior: Posterior, method: str, runs: Array, reference: Array) -> None:
-        self._posterior, self._runs, self._is_local = posterior, runs, method == "variance"
-        blocks = np.split(runs, range(_BLOCK, len(runs), _BLOCK))
-        self._sites, watched = [posterior.at(block) for block in blocks], posterior.at(reference)
+        self._runs, self._reference, self._is_local = runs, reference, method == "variance"
         self._floor = 1e-12 * posterior.domain.output_variance
-        self.typical_variance = watched.moments[1].mean() + self._floor
+        self.typical_variance = posterior.predict(reference)[1].mean() + self._floor
+        self._start_from(posterior)
+
+    def _start_from(self, posterior: Posterior) -> None:
+        self._posterior, runs, reference = posterior, self._runs, self._reference
+        blocks = np.split(runs, range(_BLOCK, len(runs), _BLOCK))
+        self._sites = [posterior.at(block) for block in blocks]
         if self._is_local:  # only the target at the run's own point counts
             self._watched = [posterior.at(at_source(block, int(reference[0, SOURCE]))) for block in blocks]
             pairs = zip(self._watched, self._sites, strict=True)
             self._shared = np.concatenate([np.diag(here.covariance(run)) for here, run in pairs])[None]
         else:
+            watched = posterior.at(reference)
             self._watched, self._shared = [watched], np.hstack([watched.covariance(site) for site in self._sites])
         self._variance, self._noise = np.hstack([site.moments[1] for site in self._sites]), posterior.noise(runs)
         self._taken: list[Array] = []
@@ -43,7 +50,11 @@ class _Doubt:
         return np.einsum("ij,ij->j", self._shared, self._shared) / (len(self._shared) * doubt)
 
     def take(self, run: int) -> None:
-        site = self._posterior.at(self._runs[run, None])
+        point = self._runs[run, None]
+        if isinstance(self._posterior, Stacked):  # not jointly Gaussian: doubt about ρ scales with the parent's
+            self._start_from(self._posterior.condition(Data(point, self._posterior.predict_mean(point))))
+            return
+        site = self._posterior.at(point)
         column = np.concatenate([each.covariance(site)[:, 0] for each in (*self._sites, *self._watched)])
         column = (column - sum(earlier * earlier[run] for earlier in self._taken)) / np.sqrt(self._measured[run])
         of_runs, of_watched = np.split(column, [len(self._runs)])
