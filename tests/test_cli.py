@@ -1,4 +1,5 @@
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -191,3 +192,17 @@ def test_fitting_and_predicting_do_not_wait_for_slow_imports(runs):
         imported = {line.rsplit("|", 1)[-1].strip() for line in result.stderr.splitlines()}
         assert "numba" in imported
         assert not imported & {"sklearn", "scipy.stats", "matplotlib", "openpyxl"}
+
+
+def test_output_is_utf8_whatever_the_locale(command):
+    Path("runs.csv").write_bytes("α,y\n1,2\n2,3\n4,3\n".encode())
+    assert command("fit", "runs.csv", "--save", "model.gpf").ok
+    arguments = [sys.executable, "-m", "gpfuse", "predict", "model.gpf", "runs.csv"]
+    result = subprocess.run(arguments, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert result.stdout.decode().startswith("α,mean")
+
+
+def test_a_last_column_of_text_and_a_workbook_for_output_are_explained(command, runs):
+    runs.assign(remark="checked").to_csv("remarks.csv", index=False)
+    assert "'remark', holds text; name the output with --output" in command("fit", "remarks.csv").err
+    assert "writes no workbooks" in command("predict", "model.gpf", "points.csv", "-o", "out.xlsx").err

@@ -289,3 +289,19 @@ def test_an_exact_models_variance_is_right_far_below_the_priors():
         matrix = matrix[1:, 1:] - np.outer(matrix[1:, 0], matrix[0, 1:]) / matrix[0, 0]
         matrix = np.frompyfunc(lambda entry: Fraction(round(entry * 10**60), 10**60), 1, 1)(matrix)
     np.testing.assert_allclose(gp.predict(Z, return_std=True)[1] ** 2, matrix.diagonal().astype(float), rtol=0.01)
+
+
+def test_named_rows_and_outputs_are_matched_by_name_in_every_form():
+    table = pd.DataFrame({"x": lin(9)[:, 0], "kind": list("pqpqpqpqp")})
+    gp = gf.GP(k.Matern52(), noise=0).fit(table, {"cl": np.sin(3 * table.x), "cd": table.x**2 / 50})
+    expected = gp.predict(table[2:3])
+    for row in (table.iloc[2], {"kind": "p", "x": 0.25}, [{"kind": "p", "x": 0.25}]):
+        np.testing.assert_array_equal(gp.predict(row), expected)
+    point = {"x": 1.5, "kind": "q"}
+    np.testing.assert_allclose(gp.condition(point, {"cd": 0.05, "cl": -1}).predict(point), [[-1, 0.05]], atol=1e-5)
+    with pytest.raises(gf.InputError, match="y has no column 'cd'"):
+        gp.condition(point, {"drag": 0.05, "cl": -1})
+    with pytest.raises(gf.InputError, match="NaN in row 0, column cd"):
+        gp.condition(point, {"cd": np.nan, "cl": -1})
+    one = gf.GP(k.Matern52(), noise=0).fit(table, np.sin(3 * table.x))
+    assert one.condition(point, -1).predict(point) == pytest.approx([-1], abs=1e-5)

@@ -161,7 +161,7 @@ def test_a_failing_region_is_learned(seed, failure):
     best = study.run(lambda p: failure() if p["a"] + p["b"] > 1.3 else (p["a"] - 0.9) ** 2 + (p["b"] - 0.9) ** 2, 45)
     failed = study.runs[study.runs.state == "failed"]
     assert best.value < 0.125 + 0.002
-    assert 0 < len(failed) < 18  # the best point is on the edge
+    assert 0 < len(failed) < 22  # the best point is on the edge
     assert failed.reason.notna().all()
     assert failed.value.isna().all()
     assert study.spent == len(study.runs)
@@ -237,3 +237,18 @@ def test_a_batch_of_suggestions_is_what_conditioning_one_by_one_gives(method):
         removed = shared / (np.diag(covariance) + 0.05**2)
         assert removed[(pool == point).all(axis=1)] > 0.98 * removed.max()
         gp = gp.condition([point], [0.0])
+
+
+def test_suggest_repeats_neither_a_candidate_nor_an_exact_run():
+    X = lin(9)
+    exact, noisy = (gf.GP(noise=noise).fit(X, np.sin(5 * X[:, 0])) for noise in (0, 0.1))
+    assert sorted(gf.suggest(exact, 4, candidates=np.c_[[0.3, 0.3, 0.5, 0.6]]).x0) == [0.3, 0.6]
+    assert len(gf.suggest(noisy, 3, candidates=X)) == 3
+    with pytest.raises(gf.InputError, match="run already"):
+        gf.suggest(exact, candidates=X)
+
+
+def test_failures_that_come_by_chance_do_not_stall_the_search():
+    for seed in range(8):
+        failing, study = iter(np.random.default_rng(seed).random(40) < 0.3), gf.Study(SQUARE, random_state=seed)
+        assert study.run(lambda params: np.nan if next(failing) else bowl(params), 40).value < 1e-3  # noqa: B023

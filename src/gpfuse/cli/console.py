@@ -21,6 +21,10 @@ def require_output(path: Path | None, inputs: list[Path]) -> None:
     """Refuse before a long fit, not after it."""
     if path is not None:
         target = require_writable(path)
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise InputError(
+                f"gpfuse writes no workbooks; name the file {path.with_suffix('.csv')}, which a spreadsheet opens."
+            )
         if target.exists() and any(each.exists() and target.samefile(each) for each in inputs):
             raise InputError(f"{path} is also an input; write to another file.")
 

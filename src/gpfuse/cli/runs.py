@@ -125,6 +125,8 @@ def _parts(arguments: list[str], layout: Layout) -> list[_Part]:
     outputs = [first.find(name) for name in split_list(layout.output)] or ([last] if last else [])
     if not outputs:
         raise InputError(f"{first.path} has no column left to be the output; name one with --output.")
+    if not layout.output and first.is_text(outputs[0]):
+        raise InputError(f"The last column of {first.path}, {outputs[0]!r}, holds text; name the output with --output.")
     return [_Part(label, successful(table, outputs), outputs) for label, table in files]
 
 

@@ -80,7 +80,7 @@ def ask(
     write_csv(blank_sheet(study, trials), sheet := io.StringIO())
     if out is None:
         sys.stdout.write(sheet.getvalue())
-    else:
+    elif trials:
         with replacing(out) as draft:
             draft.write_bytes(sheet.getvalue().encode())
     if len(trials) < count:

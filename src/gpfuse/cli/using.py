@@ -79,5 +79,7 @@ def suggest(
     with showing_progress("Choosing"):
         runs = gpfuse.suggest(model, count, parse_costs(costs, model.fitted_.sources), points, method, seed)
     write_csv(runs, sys.stdout)
+    if len(runs) < count:
+        say(f"Only {len(runs):,} of {count:,} runs: there are no more new candidates.")
     if beyond := model.extrapolating(runs.iloc[:, : model.n_features_in_]).sum():
         say(f"{beyond:,} of {len(runs):,} lie outside the range of the accurate runs; check that they can be run.")

@@ -97,7 +97,7 @@ def _verdict(with_it: Accuracy, without: Accuracy) -> str:
     if 0.85 < ratio < 1 / 0.85 or not without.error:
         return "it made little difference"
     if not (is_clear or ratio < 1 / 3):
-        return "too few accurate rows to tell"
+        return "no clear difference, row by row"
     return "it helped" if ratio < 1 else "it did not help"
 
 

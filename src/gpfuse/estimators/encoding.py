@@ -40,16 +40,24 @@ def checked_array(values: Any, name: str, **options: Any) -> np.ndarray:
         raise InputError(f"{name} cannot be used: {error}") from None
 
 
-def _as_table(X: Any) -> Any:
-    """A dict holds columns, or one point as a trial's params do."""
-    if type(X) is not dict:  # a sparse matrix may be a subclass
-        return X
+def as_table(given: Any, name: str) -> Any:
+    """A dict holds columns, or one row as a trial's params do; a list of dicts holds rows."""
+    is_rows = type(given) is list and bool(given) and type(given[0]) is dict
+    if type(given) is not dict and not is_rows:  # a sparse matrix may be a subclass
+        return given
     import pandas as pd
 
     try:
-        return pd.DataFrame(X if any(map(np.ndim, X.values())) else [X])
-    except ValueError as error:
-        raise InputError(f"X cannot be used: {error}.") from None
+        return pd.DataFrame(given if is_rows or any(map(np.ndim, given.values())) else [given])
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} cannot be used: {error}.") from None
+
+
+def by_name(table: Any, wanted: list[str], name: str) -> Any:
+    """A DataFrame's columns in the wanted order."""
+    if missing := [column for column in wanted if column not in table.columns]:
+        raise InputError(f"{name} has no column {missing[0]!r}; its columns are {', '.join(map(str, table.columns))}.")
+    return table if list(table.columns) == wanted else table[wanted]
 
 
 def _split(X: Any) -> tuple[list[str] | None, Array | list[Any]]:
@@ -141,7 +149,7 @@ class Encoder:
 
     @classmethod
     def learn(cls, X: Any) -> tuple["Encoder", Array]:
-        names, columns = _split(_as_table(X))
+        names, columns = _split(as_table(X, "X"))
         count = len(columns) if isinstance(columns, list) else columns.shape[1]
         inputs, at = [], FIRST_INPUT
         for index, name in enumerate(names or [f"x{index}" for index in range(count)]):
@@ -163,11 +171,10 @@ class Encoder:
 
     def encode(self, X: Any, owner: str = "the model") -> Array:
         """Columns are matched by name where both sides have names, and otherwise by position."""
-        X = _as_table(X)
-        if self.has_names and is_frame(X):
-            if missing := [each.name for each in self.inputs if each.name not in X.columns]:
-                raise InputError(f"X has no column {missing[0]!r}; its columns are {', '.join(map(str, X.columns))}.")
-            X = X if list(X.columns) == self._names else X[self._names]
+        if type(X) is not np.ndarray:
+            is_a_row = self.has_names and hasattr(X, "to_frame") and X.index.is_unique and self._names[0] in X.index
+            X = as_table(X.to_dict() if is_a_row else X, "X")
+            X = by_name(X, self._names, "X") if self.has_names and is_frame(X) else X
         columns = _split(X)[1]
         count = len(columns) if isinstance(columns, list) else columns.shape[1]
         if count != len(self.inputs):

@@ -67,5 +67,11 @@ class Fitted:
         names = ", ".join(each.name for each in self.outputs)
         raise InputError(f"The model has no output {key!r}; its outputs are {names}.")
 
+    def source_index(self, label: Any) -> int:
+        if label not in self.sources:
+            known = f"its sources are {', '.join(map(repr, self.sources))}" if self.sources[1:] else "it has only one"
+            raise InputError(f"The model has no source {label!r}; {known}.")
+        return self.sources.index(label)
+
     def extrapolating(self, X: Array) -> np.ndarray:
         return np.any([output.beyond(X).any(axis=1) for output in self.outputs], axis=0)

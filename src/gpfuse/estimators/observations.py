@@ -1,13 +1,14 @@
 """Checks on what comes with the inputs: outputs, their known noise, their times."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import LARGEST_MAGNITUDE, checked_array, require_finite
+from gpfuse.estimators.encoding import LARGEST_MAGNITUDE, checked_array, is_frame, require_finite
 from gpfuse.inference.model import Data
 from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, ROW, SOURCE, STEP
 from gpfuse.kernels.noise import Known
@@ -28,12 +29,14 @@ def outputs(y: Any, rows: int, may_have_gaps: bool = False) -> Array:
     """A float array of one or two dimensions."""
     if y is None:
         raise InputError("The model requires y to be passed, but the target y is None.")
+    names = [str(name) for name in y.columns] if is_frame(y) else None
+    y = np.array([y], dtype=float) if isinstance(y, Real) else y
     y = y.to_numpy() if hasattr(y, "to_numpy") and np.asarray(y).dtype == np.float64 else y
     if not (type(y) is np.ndarray and y.dtype == np.float64 and y.ndim in (1, 2) and y.size):
         y = checked_array(y, "y", dtype=np.float64, ensure_2d=False)
     if len(y) != rows:
         raise InputError(f"X has {rows} rows but y has {len(y)}.")
-    require_finite(np.where(np.isnan(y), 0.0, y) if may_have_gaps else y, "y")
+    require_finite(np.where(np.isnan(y), 0.0, y) if may_have_gaps else y, "y", names)
     spread = np.fmax.reduce(y) - np.fmin.reduce(y)
     if np.any((spread > 0) & (spread < 1 / LARGEST_MAGNITUDE)):
         raise InputError(f"y varies by less than {1 / LARGEST_MAGNITUDE:g}; rescale it.")

@@ -28,17 +28,23 @@ def accuracy_text(accuracy: Accuracy) -> str:
     return f"error {accuracy.error:.3g}{share}; {held}"
 
 
+def source_text(label: object) -> str:
+    """A bare number would read as a count or a factor."""
+    return f"[{label}]" if str(label).lstrip("-").replace(".", "").isdigit() else str(label)
+
+
 def _all_facts(state: Fitted, assessment: Assessment, name_row: RowNamer) -> Iterator[tuple[str, str]]:
     output = assessment.output
     is_single, base = len(state.sources) == 1, output.choices[0]
-    of = [""] if is_single else [f"{label} " for label in state.sources]
+    labels = tuple(map(source_text, state.sources))
+    of = [""] if is_single else [f"{name} " for name in labels]
     counts = zip(of, assessment.rows.values(), strict=True)
-    yield "Output", output.name + ("" if is_single else f", as {state.sources[-1]} gives it")
+    yield "Output", output.name + ("" if is_single else f", as {labels[-1]} gives it")
     yield "Rows", ", ".join(f"{label}{count:,}" for label, count in counts)
     yield "Inputs", ", ".join(each.name + " (category)" * bool(each.categories) for each in state.encoder.inputs)
     shares = assessment.importance.items()
     yield "Inputs that matter", ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= _MATTERS)
-    whose = "" if is_single or len(output.choices) == 1 else f" of {state.sources[0]}"
+    whose = "" if is_single or len(output.choices) == 1 else f" of {labels[0]}"
     yield f"Kernel{whose}", findings.kernel_text(base)
     yield "Length scales", findings.parameters_text(base, "length_scale")
     yield "Period", findings.parameters_text(base, "period")
@@ -46,12 +52,12 @@ def _all_facts(state: Fitted, assessment: Assessment, name_row: RowNamer) -> Ite
     yield "Solver", base.solver
     yield "Noise (std)", "; ".join(label + findings.noise_text(output, at) for at, label in enumerate(of))
     yield "Outliers set aside", ", ".join(map(name_row, output.outliers))
-    for line in findings.link_texts(output, state.sources):
+    for line in findings.link_texts(output, labels):
         yield "Link", line
     yield "Leave-one-out", accuracy_text(assessment.accuracy)
     for each in assessment.helps:
         errors = f"error {assessment.accuracy.error:.3g} with it, {each.error_without:.3g} without"
-        yield f"Did {each.source} help?", f"{each.verdict} ({errors})"
+        yield f"Did {source_text(each.source)} help?", f"{each.verdict} ({errors})"
 
 
 def facts(state: Fitted, assessment: Assessment, name_row: RowNamer = numbered_row) -> list[tuple[str, str]]:

@@ -11,6 +11,7 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators import observations, options
+from gpfuse.estimators.encoding import as_table, by_name, is_frame
 from gpfuse.estimators.fitted import Fitted, Output
 from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
@@ -50,18 +51,12 @@ class Surrogate:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.") from None
 
     def _source_indices(self, source: Any, rows: int) -> np.ndarray | int:
-        sources = self._state.sources
         if source is None:
-            return len(sources) - 1
+            return len(self._state.sources) - 1
         labels = np.asarray(source, dtype=object)
         if labels.shape not in ((), (rows,)):
             raise InputError(f"source must be one label, or one for each of the {rows} rows.")
-        index_of = {label: index for index, label in enumerate(sources)}
-        try:
-            return np.broadcast_to([index_of[label] for label in labels.ravel()], rows)
-        except KeyError as error:
-            known = f"its sources are {', '.join(map(repr, sources))}" if len(sources) > 1 else "it has only one"
-            raise InputError(f"The model has no source {error.args[0]!r}; {known}.") from None
+        return np.broadcast_to([*map(self.fitted_.source_index, labels.ravel())], rows)
 
     def encode(self, X: Any, source: Any = None) -> Array:
         """Rows in the form that the posteriors in `fitted_` take."""
@@ -118,6 +113,10 @@ class Surrogate:
     def observed(self, X: Any, y: Any, source: Any = None, y_std: Any = None) -> list[Data]:
         """New rows in the form that the posteriors in `fitted_` take, for each output."""
         state, X = self._state, self.encode(X, source)
+        names = [output.name for output in state.outputs]
+        # Outputs that were given no names are called y, or y0, y1, …, and go by position.
+        if is_frame(y := as_table(y, "y")) and len(names) > 1 and names != [f"y{at}" for at in range(len(names))]:
+            y = by_name(y.rename(columns=str), names, "y")
         y = observations.outputs(y, len(X)).reshape(len(X), -1)
         if y.shape[1] != len(state.outputs):
             raise InputError(f"y has {y.shape[1]} columns, but the model has {len(state.outputs)} outputs.")

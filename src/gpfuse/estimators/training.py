@@ -8,7 +8,7 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators import observations
-from gpfuse.estimators.encoding import Encoder, is_frame
+from gpfuse.estimators.encoding import Encoder, as_table, is_frame
 from gpfuse.estimators.fitted import Fitted, Output
 from gpfuse.estimators.options import Options, one_of, recipe_for, seed_from
 from gpfuse.estimators.sources import numbered
@@ -42,7 +42,8 @@ def _train_output(
     for index, label in enumerate(sources):
         own = source_of == index if len(sources) > 1 else slice(None)
         if not len(values := y[own]):
-            raise InputError(f"No run{'' if label is None else f' from {label!r}'} has a value for {name}.")
+            whose = "" if label is None else f" from {label!r}"
+            raise InputError(f"No run{whose} has a value for {name}; fit that output by itself.")
         recipes.append(recipe_for(options, label, X[own, KNOWN_VARIANCE]))
         if options.mean != "zero":
             offsets[index] = _middle(values)
@@ -67,9 +68,10 @@ def train(
     """With `may_have_gaps`, a NaN in y leaves the row out of that output's fit."""
     one_of("structure", options.structure, list(STRUCTURES))
     options = replace(options, random_state=seed_from(options.random_state))
-    if isinstance(source, str) and is_frame(X) and source in X.columns:
+    if isinstance(source, str) and is_frame(X := as_table(X, "X")) and source in X.columns:
         X, source = X.drop(columns=source), X[source]
     encoder, X = Encoder.learn(X)
+    y = as_table(y, "y")
     names = [str(name) for name in y.columns] if is_frame(y) else None
     own_name = getattr(y, "name", None) if names is None else None
     y = observations.outputs(y, len(X), may_have_gaps)

@@ -27,9 +27,9 @@ _SWEEPS, _DAMPING, _MOST_RUNS = 12, 0.6, 150
 # The least odds that a run may have, over those of the runs that worked. It varies, or the search would stall at one
 # spot on an edge.
 _CAUTION = 0.5, 0.95
-# A stray failure looks like a region as long as no run goes near it. So one beside the best run, with no other failure
-# within this many times that distance, is overlooked in this share of the proposals.
-_LONE_RATIO, _DOUBTING_SHARE = 1.5, 0.4
+# Failures that came by chance look like a region as long as no run goes there. So now and then, less often as they
+# add up, a run ignores them, short of repeating one.
+_BOLD_RUNS_PER_FAILURE, _MOST_BOLD, _REPEAT = 1.0, 0.3, 0.15
 
 
 def _propagate(priors: Array, signs: Array, scatter: Array) -> tuple[Array, Array, Array]:
@@ -57,7 +57,8 @@ def _log_odds(mean: Array, std: Array, limit: float, scatter: float) -> Scores:
     return score, by_mean, by_width * std / width
 
 
-def _classifier(inputs: tuple[Input, ...], X: Array, signs: Array) -> Criterion:
+def _classifier(inputs: tuple[Input, ...], X: Array, signs: Array, rng: np.random.Generator) -> Criterion:
+    """One of the candidates, drawn by how well it predicts the runs left out."""
     spans, root = np.array([each.span for each in inputs]), len(inputs) ** 0.5
     plane = Linear(0.3 * root * spans, variance=1.0) + Constant(1.0)
     models = [
@@ -66,7 +67,7 @@ def _classifier(inputs: tuple[Input, ...], X: Array, signs: Array) -> Criterion:
     ]
     priors = np.array([Covariance(model, model.space.start).matrix(X, X) for model in models])
     precisions, values, scores = _propagate(priors, signs, np.array([scatter for _, scatter in _CANDIDATES]))
-    best = int(scores.argmax())
+    best = int(np.argmax(scores + rng.gumbel(size=len(scores))))
     X[:, KNOWN_VARIANCE] = 1 / precisions[best]
     latent = ExactPosterior(models[best], models[best].space.start, Data(X, values[best]), jitter_for(len(X)))
     return Criterion(latent, partial(_log_odds, scatter=_CANDIDATES[best][1]), 0.0, 0)
@@ -82,22 +83,14 @@ def success_odds(inputs: tuple[Input, ...], history: History, source: int, rng: 
     if not failed.any() or not done.any():
         return Worth([])
     failures, successes = history.X[failed], history.X[done]
-    distances = gaps(failures, successes[history.values[done].argmin(), None])
-    doubted = failures[:0]
-    if (distances < _LONE_RATIO * distances.min()).sum() == 1 and rng.random() < _DOUBTING_SHARE:
-        doubted, failures = failures[distances.argmin(), None], np.delete(failures, distances.argmin(), axis=0)
-
-    def is_a_repeat(points: Array) -> np.ndarray:
-        return gaps(points, doubted) < 0.2 * distances.min()
-
-    if not len(failures):
-        return Worth([], is_a_repeat)
+    if rng.random() < min(_BOLD_RUNS_PER_FAILURE / len(failures), _MOST_BOLD):
+        return Worth([], lambda points: gaps(points, failures) < _REPEAT * gaps(points, successes))
     # Of many runs, those nearest to the other kind mark the edge.
     failures, successes = (
         own[np.argsort(gaps(own, other), kind="stable")[:_MOST_RUNS]]
         for own, other in ((failures, successes), (successes, failures))
     )
     X, signs = at_source(np.vstack([failures, successes]), 0), np.repeat([1.0, -1.0], [len(failures), len(successes)])
-    odds = Worth([_classifier(inputs, X, signs)])
+    odds = Worth([_classifier(inputs, X, signs, rng)])
     least = np.median(odds(successes)) + np.log(rng.uniform(*_CAUTION))
-    return Worth(odds.criteria, lambda points: (odds(points) < least) | is_a_repeat(points))
+    return Worth(odds.criteria, lambda points: odds(points) < least)

@@ -15,11 +15,11 @@ MAGIC = b"PAR1"
 _MOST_CELLS = 5 * 10**8
 
 
-def _pyarrow(path: Path) -> Any:
+def _pyarrow(what: str) -> Any:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise InputError(f"{path} is Parquet, which needs gpfuse's parquet extra: pip install pyarrow.") from None
+        raise InputError(f"{what} needs gpfuse's parquet extra: pip install pyarrow.") from None
     return pyarrow
 
 
@@ -33,7 +33,7 @@ def _column(values: pd.Series) -> Column:
 
 def parquet_blocks(path: Path, rows: int | None) -> Iterator[Table]:
     """Blocks of `rows` rows, or the whole file as one. A row's line is its number, from 1."""
-    arrow, done = _pyarrow(path), 0
+    arrow, done = _pyarrow(f"{path} is Parquet, which"), 0
     try:
         file = arrow.parquet.ParquetFile(path)
         if not file.metadata.num_rows:
@@ -51,7 +51,7 @@ def parquet_blocks(path: Path, rows: int | None) -> Iterator[Table]:
 
 
 def write_parquet(blocks: Iterable[pd.DataFrame], path: Path) -> None:
-    arrow, frames = _pyarrow(path), iter(blocks)
+    arrow, frames = _pyarrow("Writing Parquet"), iter(blocks)
     first = next(frames)
     if first.columns.has_duplicates:
         raise InputError(
