@@ -57,6 +57,23 @@ def _few_rows():
     show("Few rows: what the 95% interval held, and the error; 8 functions × 6 draws, half noisy", cells)
 
 
+def _kinks():
+    """Exact data on a square, with a straight kink or step across it."""
+    rows = []
+    for name, shape in (("Kink", np.abs), ("Step", lambda across: 1.0 * (across > 0))):
+        for count in (50, 120, 400):
+            held = []
+            for seed in range(6):
+                points = np.random.default_rng([count, seed]).random((count + 3000, 2))
+                across = 0.8 * points[:, 0] - 0.6 * points[:, 1] - 0.15
+                y, near = shape(across) + np.cos(3 * points[:, 0]), np.abs(across[count:]) < 0.05
+                mean, std = gf.GP().fit(points[:count], y[:count]).predict(points[count:], return_std=True)
+                held.append([coverage(mean, std, y[count:]), coverage(mean[near], std[near], y[count:][near])])
+            everywhere, beside = np.mean(held, axis=0)
+            rows.append({"Shape": name, "Rows": count, "Held": everywhere, "Held within 0.05 of it": beside})
+    show("Kinks and steps, six draws", rows)
+
+
 def _mauna_loa(data):
     table = pd.read_csv(data / "mauna_loa_co2.csv")
     past, future = table[table.year < 2010], table[table.year >= 2010]
@@ -73,3 +90,4 @@ def run(data):
         _real_tables(data)
         _mauna_loa(data)
     _few_rows()
+    _kinks()

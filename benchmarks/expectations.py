@@ -74,6 +74,17 @@ def sobol_row(rows):
     return {"runs": rows, **dict(zip(names, np.mean(scores, axis=0), strict=True))}
 
 
+def robust_row(runs):
+    """A study's estimate of the mean at the design that it ends on."""
+    loads, held = LOAD.ppf((np.arange(4096) + 0.5) / 4096), []
+    for seed in range(FITS):
+        study = gf.Study({"x": (0, 1), "load": (0, 1), "z": (0, 1)}, random_state=seed, uncertain={"load": LOAD})
+        params, value, std = study.run(lambda params: wave(np.array([list(params.values())]))[0], runs)
+        truth = wave(np.c_[np.full(4096, params["x"]), loads, np.full(4096, params["z"])]).mean()
+        held.append(abs(value - truth) <= 1.96 * std)
+    return {"runs": runs, "held": np.mean(held)}
+
+
 def run(data):
     fits = {
         "20 exact": one_source(20, 0.0),
@@ -84,3 +95,4 @@ def run(data):
     rows = [expectation_rows(name, fit) for name, fit in fits.items()]
     show(f"Share of 95% intervals that held an expectation ({FITS} fits, 3 points each)", rows)
     show(f"Share that held Ishigami's Sobol indices ({FITS} fits, 3 inputs each)", [sobol_row(n) for n in (60, 200)])
+    show(f"Share that held a robust study's mean ({FITS} studies)", [robust_row(runs) for runs in (15, 40)])

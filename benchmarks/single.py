@@ -77,7 +77,7 @@ def run(data):
     ]
     rows += [_compared("Borehole, exact", partial(exact, n), 3) for n in (50, 300, 1000)]
     for name in ("yacht", "energy", "concrete", "airfoil_self_noise") if data else ():
-        rows.append(_compared(name, partial(split_table, data / f"{name}.csv"), 3))
+        rows.append(_compared(name, partial(split_table, data / f"{name}.csv"), 10 if name == "yacht" else 3))
     show("Fitting one kernel", rows)
 
     X, y, _, _ = noisy(1000, 0)

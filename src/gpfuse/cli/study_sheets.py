@@ -22,6 +22,8 @@ from gpfuse.tables.cells import spelling_key, to_number
 
 _FAILURE_WORDS = {"failed", "fail", "nan"}
 _COARSEST_ROUNDING = 0.05  # of an input's range
+# Without a trial number, less is allowed: a run of the user's own may well lie near one that was asked for.
+_OWN_ROUNDING = 1e-3
 
 
 def blank_sheet(study: Study, trials: list[Trial]) -> pd.DataFrame:
@@ -120,31 +122,48 @@ def _has_result(study: Study, row: _Row, trial: Trial) -> bool:
     return all(_is_rounding(row.outputs[name], exact[name], 0.01 * abs(exact[name])) for name in study.goal.needs)
 
 
-def _trial_of(study: Study, row: _Row, trials: dict[int, Trial], matched: set[int]) -> Trial | None:
+class _Known:
+    """The trials from before this sheet, and those of them that no row has claimed yet."""
+
+    def __init__(self, study: Study) -> None:
+        self.trials, self._space = study.trials, study.space
+        self._real = [name for name, kind in study.space.dimensions.items() if type(kind) is Real]
+        self._values = np.array([[trial.params[name] for trial in self.trials] for name in self._real])
+        self.is_free = np.ones(len(self.trials), dtype=bool)
+
+    def near(self, params: Params) -> list[Trial]:
+        """A first sieve, so that a long sheet does not compare every row with every trial."""
+        kept = self.is_free.copy()
+        for name, values in zip(self._real, self._values, strict=True):
+            kind: Any = self._space.dimensions[name]
+            kept &= np.abs(values - params[name]) <= _OWN_ROUNDING * (kind.high - kind.low) + 2e-6 * np.abs(values)
+        return [self.trials[at] for at in np.flatnonzero(kept)]
+
+
+def _trial_of(study: Study, row: _Row, known: _Known) -> Trial | None:
     """None for a run of the user's own that is new."""
     if row.number is not None:
-        if (trial := trials.get(row.number)) is None:
+        if not 0 <= row.number < len(known.trials):
             raise InputError(f"there is no trial {row.number}; leave the cell empty for a run of your own.")
-        if difference := _difference(study, row, trial):
+        if difference := _difference(study, row, trial := known.trials[row.number]):
             raise InputError(f"trial {trial.number} has {difference}; empty the trial cell if you ran other inputs.")
         return trial
     study.space.checked(row.params)
     row = replace(row, source=row.source or study.target)
-    # Without a number, less rounding is allowed: a run of the user's own may well lie near one that was asked for.
-    same = [t for t in trials.values() if t.number not in matched and not _difference(study, row, t, share=1e-3)]
+    same = [trial for trial in known.near(row.params) if not _difference(study, row, trial, _OWN_ROUNDING)]
     return next((t for t in same if _has_result(study, row, t)), next((t for t in same if t.state == PENDING), None))
 
 
-def _tell_row(study: Study, row: _Row, trials: dict[int, Trial], matched: set[int]) -> str:
+def _tell_row(study: Study, row: _Row, known: _Known) -> str:
     """Returns what became of it."""
     if not row.failure and (missing := study.goal.needs - row.outputs.keys()):
         if missing == study.goal.needs:
             return "without a result yet"
         raise InputError(f"{min(missing)} is empty; fill it in, or write failed there.")
-    if (trial := _trial_of(study, row, trials, matched)) is None:
+    if (trial := _trial_of(study, row, known)) is None:
         study.add(row.params, row.outputs, row.source, row.cost or 0.0, failure=row.failure)
         return "added as your own"
-    matched.add(trial.number)
+    known.is_free[trial.number] = False
     if _has_result(study, row, trial):
         return "already known"
     study.tell(trial, row.outputs, failure=row.failure, cost=row.cost)
@@ -153,10 +172,10 @@ def _tell_row(study: Study, row: _Row, trials: dict[int, Trial], matched: set[in
 
 def tell_sheet(study: Study, table: Table) -> Counter[str]:
     """Counts the rows by what became of them."""
-    rows, counts, matched = _read_rows(study, table), Counter[str](), set[int]()
+    rows, counts = _read_rows(study, table), Counter[str]()
     with study.transaction():
-        trials = {trial.number: trial for trial in study.trials}
+        known = _Known(study)
         for row in sorted(rows, key=lambda row: row.number is None):  # numbered rows claim their trials first
             with blaming(f"{table.path}, line {row.line}"):
-                counts[_tell_row(study, row, trials, matched)] += 1
+                counts[_tell_row(study, row, known)] += 1
     return counts

@@ -94,21 +94,30 @@ def _numbers(column: Any, name: str) -> Array:
         raise InputError(f"X has {str(cells[row])!r} in row {row}, column {name}, where a number is needed.") from None
 
 
-def _labels(column: Any, name: str) -> np.ndarray:
-    missing = column.isna().to_numpy() if hasattr(column, "isna") else [cell is None or cell != cell for cell in column]
-    if np.any(missing):
-        raise InputError(f"X has NaN in row {np.argmax(missing)}, column {name}; drop or fill that row.")
-    return np.asarray(column).astype(str)
+def _distinct(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct cells, and each row's index into them, which is −1 for a missing cell."""
+    import pandas as pd
+
+    codes, cells = pd.factorize(column)
+    return np.asarray(cells), codes
+
+
+def _labels(column: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    cells, codes = _distinct(column)
+    if codes.min() < 0:
+        raise InputError(f"X has NaN in row {codes.argmin()}, column {name}; drop or fill that row.")
+    return cells.astype(str), codes
 
 
 def _is_categorical(column: Any) -> bool:
     """Text, unless it is mostly numbers: then the rest are mistyped cells, not categories."""
     if column.dtype.name == "category" or column.dtype.kind not in "OUST":
         return bool(column.dtype.name == "category")
-    words = [
-        cell for cell in np.asarray(column) if isinstance(cell, str) and _as_number(cell.replace(",", ".")) is None
-    ]
-    return 2 * len(words) > len(column)
+    if not any(isinstance(cell, str) for cell in column):
+        return False
+    cells, codes = _distinct(column)
+    is_word = [isinstance(cell, str) and _as_number(cell.replace(",", ".")) is None for cell in cells]
+    return bool(2 * np.array([*is_word, False])[codes].sum() > len(column))
 
 
 def _commonest_first(each: Input, X: Array, inputs: list[Input]) -> Input:
@@ -155,7 +164,7 @@ class Encoder:
         for index, name in enumerate(names or [f"x{index}" for index in range(count)]):
             categories: tuple[str, ...] = ()
             if isinstance(columns, list) and _is_categorical(columns[index]):
-                categories = tuple(np.unique(_labels(columns[index], name)).tolist())
+                categories = tuple(np.unique(_labels(columns[index], name)[0]).tolist())
                 if len(categories) > MOST_CATEGORIES:
                     raise InputError(
                         f"Column {name} has {len(categories):,} different labels and the limit is "
@@ -211,15 +220,15 @@ class Encoder:
 
 
 def _codes(each: Input, column: Any) -> np.ndarray:
-    labels, categories = _labels(column, each.name), np.array(each.categories)
+    (labels, rows), categories = _labels(column, each.name), np.array(each.categories)
     if column.dtype.kind == "f":  # whole-number categories come back from most tools as floats
         labels = np.where(np.isin(labels, categories), labels, [label.removesuffix(".0") for label in labels])
     order = np.argsort(categories)
     codes = order[np.minimum(np.searchsorted(categories[order], labels), len(categories) - 1)]
     if (unseen := categories[codes] != labels).any():
-        row = int(unseen.argmax())
+        row = int(unseen[rows].argmax())
         raise InputError(
-            f"X has {str(labels[row])!r} in row {row}, column {each.name}, which the model has not seen; "
+            f"X has {str(labels[rows[row]])!r} in row {row}, column {each.name}, which the model has not seen; "
             f"it knows {', '.join(sorted(each.categories)[:12])}{', …' * (len(categories) > 12)}."
         )
-    return codes
+    return codes[rows]

@@ -30,7 +30,8 @@ def outputs(y: Any, rows: int, may_have_gaps: bool = False) -> Array:
     if y is None:
         raise InputError("The model requires y to be passed, but the target y is None.")
     names = [str(name) for name in y.columns] if is_frame(y) else None
-    y = np.array([y], dtype=float) if isinstance(y, Real) else y
+    y = [y] if isinstance(y, Real) else y
+    y = np.array(y) if type(y) is list and all(isinstance(value, float) for value in y) else y
     y = y.to_numpy() if hasattr(y, "to_numpy") and np.asarray(y).dtype == np.float64 else y
     if not (type(y) is np.ndarray and y.dtype == np.float64 and y.ndim in (1, 2) and y.size):
         y = checked_array(y, "y", dtype=np.float64, ensure_2d=False)
