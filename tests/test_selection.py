@@ -187,6 +187,7 @@ def test_error_bars_widen_near_a_kink():
         held.append([coverage(model, near, kinked(near)) for model in (gp, own)])
     widened, plain = np.mean(held, axis=0)
     assert widened > 1.5 * plain
+    assert "times as wide" in gp.summary()
 
 
 def test_a_right_model_is_seldom_widened():

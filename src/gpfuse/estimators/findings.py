@@ -12,6 +12,7 @@ from gpfuse.fidelity.stacked import Stacked
 from gpfuse.inference.covariance import Covariance
 from gpfuse.inference.mixture import Mixture, as_mixture
 from gpfuse.inference.posterior import Posterior
+from gpfuse.inference.widening import Widened
 from gpfuse.kernels import ARMA
 from gpfuse.kernels.domain import SOURCE
 from gpfuse.kernels.noise import Autocorrelation, Known
@@ -65,6 +66,13 @@ def noise_text(output: Output, source: int) -> str:
         ar, ma = arma_coefficients(output.choices[0 if is_joint else source], noise, skip)
         return f"{size}, ARMA with a = {np.round(ar, 3).tolist()} and b = {np.round(ma, 3).tolist()}"
     return size
+
+
+def widening_text(output: Output) -> str:
+    if not isinstance(posterior := output.posterior, Widened):
+        return ""
+    most = posterior.surprise.factor(posterior.sums_without_own()).max() ** 0.5
+    return f"up to {most:.1f} times as wide as the kernel's, near rows that were hard to predict"
 
 
 def _part_odds(top: Posterior) -> dict[tuple[str, int | None], float]:

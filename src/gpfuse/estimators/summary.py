@@ -51,6 +51,7 @@ def _all_facts(state: Fitted, assessment: Assessment, name_row: RowNamer) -> Ite
     yield "Runners-up (log evidence)", findings.runners_up_text(base)
     yield "Solver", base.solver
     yield "Noise (std)", "; ".join(label + findings.noise_text(output, at) for at, label in enumerate(of))
+    yield "Error bars", findings.widening_text(output)
     yield "Outliers set aside", ", ".join(map(name_row, output.outliers))
     for line in findings.link_texts(output, labels):
         yield "Link", line

@@ -11,10 +11,11 @@ from gpfuse.inference.model import Data
 from gpfuse.inference.roots import covariance_root
 from gpfuse.kernels.domain import Domain
 from gpfuse.numerics.threads import across_cores, threads_for
+from gpfuse.numerics.tiles import TILE_COLUMNS
 
 # Cross-covariances are built this many numbers at a time, to stay in cache and bound the memory.
 _CHUNK_NUMBERS = 2**18
-_SMALLEST_CHUNK, _LARGEST_CHUNK = 256, 2048
+_LARGEST_CHUNK = 2048
 
 Rows = Indices | slice
 ALL = slice(None)
@@ -105,7 +106,7 @@ class Posterior(ABC):
             return site.moments[0][:, None] + root.times(rng.standard_normal((len(X), count)))
 
     def chunks(self, X: np.ndarray) -> Iterator[np.ndarray]:
-        size = min(max(_CHUNK_NUMBERS // max(self.width, 1), _SMALLEST_CHUNK), _LARGEST_CHUNK)
+        size = min(TILE_COLUMNS * max(_CHUNK_NUMBERS // (TILE_COLUMNS * max(self.width, 1)), 1), _LARGEST_CHUNK)
         return (X[start : start + size] for start in range(0, len(X), size))
 
     def _over_chunks(self, compute: Callable[[Array], Array], X: Array) -> Array:
@@ -114,7 +115,8 @@ class Posterior(ABC):
             return compute(X)
         chunks = list(self.chunks(X))
         if len(chunks) > 1 and self.suits_threads:
-            compute(X[:2])  # what is made at first use is made once, with all of BLAS's threads
+            # What is made at first use is made once. More rows would wake BLAS's threads, which then spin.
+            compute(X[:1])
             return np.hstack(across_cores(lambda start, _: compute(chunks[start]), len(chunks), 1))
         with threads_for(self.width):
             return np.hstack([compute(chunk) for chunk in chunks])
