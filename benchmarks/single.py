@@ -48,12 +48,12 @@ def _compared(name, problem, seeds):
 
 def _step_over_lapack(rows):
     choice = _fit(*drawn(functions.hartmann, 6, 0.1, rows, 0)[:2]).fitted_.outputs[0].choices[0]
-    likelihood, matrix = ExactLikelihood(choice.model, choice.posterior.data), np.eye(rows) + 0.1
+    likelihood, matrix = ExactLikelihood(choice.model, choice.posterior.data, may_estimate=True), np.eye(rows) + 0.1
 
     def bare(work):
         lapack.dpotri(lapack.dpotrf(work.T, overwrite_a=True, clean=False)[0], overwrite_c=True)
 
-    step = timed(lambda: likelihood.derivatives(choice.theta), 6)[0]
+    step = timed(lambda: likelihood.derivatives(choice.theta.copy()), 6)[0]  # a copy, so that it factorises afresh
     return step / min(timed(partial(bare, matrix.copy()))[0] for _ in range(6))
 
 

@@ -11,6 +11,7 @@ import gpfuse as gf
 from gpfuse import kernels as k
 from gpfuse.estimators.encoding import Encoder
 from gpfuse.fidelity.joint import joint_model
+from gpfuse.inference.fitting import fit
 from gpfuse.inference.likelihood import ExactLikelihood
 from gpfuse.inference.model import Data, Model
 from gpfuse.kernels import Fixed, arma
@@ -115,7 +116,6 @@ def test_arma_autocovariance_is_that_of_the_impulse_response(p, q):
 
 
 def test_sampler_matches_quadrature():
-    from gpfuse.inference.fitting import fit
     from gpfuse.inference.sampler import Effort, sample
 
     X, y = wavy(6)
@@ -141,3 +141,18 @@ def test_a_fit_leaves_the_thread_settings_as_they_were():
     before = {each["filepath"]: each["num_threads"] for each in threadpool_info()}
     gf.GP().fit(*wavy(20)).predict([[0, 104]], return_std=True)
     assert before.items() <= {each["filepath"]: each["num_threads"] for each in threadpool_info()}.items()
+
+
+@pytest.mark.parametrize("index", [3, 9, 10, 11, 13])
+def test_the_estimated_gradient_is_off_by_a_small_share_of_its_sampling_error(index):
+    X, y = wavy(520)
+    encoder, X = Encoder.learn(X)
+    X[:, SOURCE] = np.arange(520) % 3
+    model, data = _models(Domain(encoder.inputs, y.var()))[index], Data(X, y - y.mean())
+    theta = fit(model, data, most_steps=4).optimum.theta
+    exact, curvature = ExactLikelihood(model, data).derivatives(theta)
+    estimate, same_curvature = ExactLikelihood(model, data, may_estimate=True).derivatives(theta)
+    np.testing.assert_allclose(same_curvature, curvature, atol=1e-6 * np.abs(curvature).max())
+    # What a Newton step loses in log-likelihood; theory says the number of parameters over 96.
+    error = estimate - exact
+    assert 0 < 0.5 * error @ np.linalg.solve(curvature + np.diag(model.space.spread**-2), error) < len(theta) / 24

@@ -105,7 +105,7 @@ def fit(model: Model, data: Data, prior_weight: float = 1.0, start: Array | None
     starts = first_starts(model, data) if start is None else [start]
     for stage in _stages(model, data) if start is None else [data]:
         with threads_for(len(stage)):
-            likelihood = ExactLikelihood(model, stage)
+            likelihood = ExactLikelihood(model, stage, may_estimate=prior_weight > 0)
             objective = Objective(likelihood, prior_weight)
             tolerance = tolerance_for(len(stage)) if prior_weight else _PURE_LIKELIHOOD_TOLERANCE
             if stage is not data and len(starts) == 1 and starts[0] is not space.start:

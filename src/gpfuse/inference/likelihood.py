@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.inference.covariance import add_table_derivatives, slot_count, tabulate
+from gpfuse.inference.covariance import NO_MATRIX, add_table_derivatives, slot_count, tabulate
 from gpfuse.inference.model import Data, Model
 from gpfuse.numerics import likelihood
 from gpfuse.numerics.memory import require_memory
@@ -17,6 +17,8 @@ from gpfuse.numerics.threads import across_cores, threads_for
 
 # Below this starting threads costs more than they save; above it BLAS shares out each factorisation.
 _FEWEST_ENTRIES_FOR_CORES, _MOST_ROWS_FOR_CORES, _THETAS_AT_A_TIME = 250_000, 1000, 8
+# The inverse costs twice the factorisation, and a few dozen probes next to nothing.
+_PROBES, _FEWEST_ROWS_FOR_PROBES = 48, 500
 
 
 def jitter_for(rows: int) -> float:
@@ -54,10 +56,17 @@ class Solution:
         return columns
 
 
+def _signs(rows: int) -> Array:
+    """ε with E[εεᵀ] = I, so that L⁻ᵀε gives C⁻¹ on average (Hutchinson). Every step gets the same."""
+    return np.random.default_rng(0).choice([-1.0, 1.0], (rows, _PROBES)) / _PROBES**0.5
+
+
 class ExactLikelihood:
     """−log p(y | θ) and its derivatives, in one n×n array that every step reuses."""
 
-    def __init__(self, model: Model, data: Data, jitter: float | None = None) -> None:
+    def __init__(self, model: Model, data: Data, jitter: float | None = None, may_estimate: bool = False) -> None:
+        """With `may_estimate`, the gradient on many rows is off by about a seventh of its own sampling error."""
+        self._signs = _signs(len(data)) if may_estimate and len(data) >= _FEWEST_ROWS_FOR_PROBES else None
         self.model, self.data = model, data
         rows, blueprint = len(data), model.blueprint
         require_room(model, rows)
@@ -98,16 +107,12 @@ class ExactLikelihood:
         self._take_factor(theta)
         if self._tables_move:
             add_table_derivatives(self._tabulated, theta, self.data.X, self._tables)
-        return likelihood.loss_derivatives(
-            self._layout,
-            theta,
-            self.data.X,
-            self._noise,
-            self._tables,
-            self.jitter,
-            self._factor,
-            self.alpha,
-        )
+        probes = NO_MATRIX
+        if self._signs is not None:
+            whiten(self._factor, probes := self._signs.copy(), True)
+            self._factored_at = theta
+        shared = self._noise, self._tables, self.jitter, self._factor, self.alpha
+        return likelihood.loss_derivatives(self._layout, theta, self.data.X, *shared, probes)
 
     def solution(self, theta: Array) -> Solution:
         """It takes the work array with it."""

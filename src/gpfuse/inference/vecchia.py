@@ -12,7 +12,7 @@ import numpy as np
 from gpfuse.arrays import Array, Indices
 from gpfuse.errors import InputError
 from gpfuse.inference.coordinates import scaled_coordinates
-from gpfuse.inference.covariance import NO_TABLES, Covariance
+from gpfuse.inference.covariance import NO_MATRIX, NO_TABLES, Covariance
 from gpfuse.inference.likelihood import jitter_for
 from gpfuse.inference.model import Data, Model
 from gpfuse.inference.posterior import ALL, Posterior, Rows, Site
@@ -101,7 +101,9 @@ class VecchiaLikelihood:
                 loss = likelihood.losses(layout, thetas, piece.X, piece.y, *shared)[0]
                 total[0, 0] += sign * loss if loss < np.inf else loss
                 if with_derivatives:
-                    total[1:] += sign * np.vstack(likelihood.loss_derivatives(layout, theta, piece.X, *shared))
+                    total[1:] += sign * np.vstack(
+                        likelihood.loss_derivatives(layout, theta, piece.X, *shared, NO_MATRIX)
+                    )
             return total
 
         return np.sum(across_cores(work, len(self._pieces)), axis=0)

@@ -112,6 +112,20 @@ def subtract_product(left: Array, right: Array, out: Array) -> None:
 
 
 @inner
+def multiply_rows(left: Array, right: Array, out: Array) -> None:
+    """out = left rightᵀ, stored flat."""
+    size, count = left.shape[1], len(right)
+    _gemm((_TRANSPOSED, _PLAIN, count, len(left), size, 1.0, right, size, left, size, 0.0, out, count))
+
+
+@inner
+def solve_rows(factor: Array, rows: Array) -> None:
+    """Replace each row v by L⁻¹v."""
+    size = len(factor)
+    _trsm((_LEFT, _UPPER, _TRANSPOSED, _PLAIN, size, len(rows), 1.0, factor, size, rows, size))
+
+
+@inner
 def subtract_square(left: Array, out: Array) -> None:
     """out −= leftᵀ left, in the lower triangle."""
     _syrk((_UPPER, _PLAIN, len(out), len(left), -1.0, left, len(out), 1.0, out, len(out)))

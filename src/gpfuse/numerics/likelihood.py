@@ -137,7 +137,7 @@ def _gather(derivative: Array, sign: float, tile: Tile, inverse: Array, alpha: A
     alphas, mirrored = alpha[tile[2] : tile[3]], pushed[tile[2] : tile[3]]
     trace = 0.0
     for i in range(tile[0], tile[1]):
-        row, inverse_row = row_of(derivative, tile, i), inverse[i][tile[2] : tile[3]]
+        row, inverse_row = row_of(derivative, tile, i), row_of(inverse, tile, i)
         own, weight = 0.0, sign * alpha[i]
         for j in range(len(row)):
             entry = row[j]
@@ -210,10 +210,12 @@ def loss_derivatives(
     jitter: float,
     factor: Array,
     alpha: Array,
+    probes: Array,
 ) -> tuple[Array, Array]:
     """The gradient of −log p, and its average information ½ (∂ᵢC α)ᵀ C⁻¹ (∂ⱼC α).
 
-    It takes the factor and α that `losses` left, and turns the factor into C⁻¹.
+    It takes the factor and α that `losses` left, and turns the factor into C⁻¹. Given (rows, m) `probes` Z instead,
+    it leaves the factor alone, and in the traces takes ZZᵀ for C⁻¹.
     """
     rows, count = len(alpha), len(theta)
     features, work = np.empty((3, len(layout.features), rows)), np.empty((work_rows(layout), TILE_SIZE))
@@ -223,24 +225,35 @@ def loss_derivatives(
     for parameter in range(count):
         fill(pushed[parameter], rows, 0.0)
     fill_features(layout, theta, X, features)
-    lapack.invert_from_cholesky(factor)
+    inverse, is_exact = np.empty(TILE_SIZE), probes.size == 0
+    if is_exact:
+        lapack.invert_from_cholesky(factor)
     for top in range(0, rows, TILE_ROWS):
         end = min(top + TILE_ROWS, rows)
         for first in range(0, end, TILE_COLUMNS):
             tile = tile_at(top, first, rows, end)
+            if is_exact:
+                read_table(factor, tile, inverse)
+            else:
+                lapack.multiply_rows(probes[top:end], probes[first : tile[3]], inverse)
             for term in range(len(layout.terms)):
                 _term_derivatives(
-                    layout, term, theta, features, tables, jitter, tile, work, factor, alpha, pushed, gradient
+                    layout, term, theta, features, tables, jitter, tile, work, inverse, alpha, pushed, gradient
                 )
     for i in range(rows):
-        learned = _learned_noise(theta, noise, i)
+        learned, precision = _learned_noise(theta, noise, i), factor[i, i] if is_exact else _dot(probes[i], probes[i])
         for basis in range(FIRST_BASIS, len(noise)):
             parameter, change = count - len(noise) + basis, learned * noise[basis, i]
-            gradient[parameter] += 0.5 * change * factor[i, i]
+            gradient[parameter] += 0.5 * change * precision
             pushed[parameter, i] += change * alpha[i]
-    lapack.multiply_symmetric(factor, pushed, solved)
     for p in range(count):
         gradient[p] -= 0.5 * _dot(alpha, pushed[p])
+    if is_exact:
+        lapack.multiply_symmetric(factor, pushed, solved)
+    else:
+        lapack.solve_rows(factor, pushed)
+        solved = pushed
+    for p in range(count):
         for q in range(p + 1):
             information[p, q] = information[q, p] = 0.5 * _dot(solved[p], pushed[q])
     return gradient, information
