@@ -8,9 +8,9 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from study_cases import open_study
 
 from benchmarks.harness import show
+from gpfuse import open_study
 
 # Each run notes its trial, start and end in a diary. The noise keeps the search from ending early.
 SIMULATOR = """

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gpfuse import kernels as kernels
     from gpfuse.analysis.expectations import expectation as expectation
     from gpfuse.analysis.sensitivity import sobol as sobol
+    from gpfuse.cli.study_files import open_study as open_study
     from gpfuse.estimators.comparison import compare_kernels as compare_kernels
     from gpfuse.estimators.comparison import vote_kernels as vote_kernels
     from gpfuse.estimators.fused import fuse as fuse
@@ -43,6 +44,7 @@ _HOMES = {
     "Integer": "search.dimensions",
     "suggest": "search.suggestions",
     "Study": "study.study",
+    "open_study": "cli.study_files",
     "minimize": "study.minimize",
     "Vecchia": "inference.vecchia",
     "Inducing": "inference.inducing",

@@ -3,9 +3,6 @@
 import subprocess
 import sys
 import time
-from pathlib import Path
-
-from gpfuse.cli.study_files import load
 
 STUDY = """\
 minimize = "y"
@@ -64,7 +61,3 @@ def is_running(pid):
 
 def bowl(params):
     return (params["x"] - 0.3) ** 2
-
-
-def open_study(path):
-    return load(Path(path))[1]

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from study_cases import STUDY, is_running, open_study, until, write_study
+from study_cases import STUDY, is_running, until, write_study
+
+from gpfuse import open_study
 
 ONE_RUN = STUDY.replace("budget = 6", "budget = 1")
 

@@ -6,9 +6,9 @@ import sys
 import threading
 
 import pytest
-from study_cases import bowl, diary, is_running, open_study, start_run, trials_in, until, write_study
+from study_cases import bowl, diary, is_running, start_run, trials_in, until, write_study
 
-from gpfuse import InputError, Study
+from gpfuse import InputError, Study, open_study
 
 
 def sequence(study):

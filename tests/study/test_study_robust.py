@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 from scipy import stats
-from study_cases import open_study
 
 import gpfuse as gf
+from gpfuse import open_study
 
 INPUTS, LOAD = {"x": (0, 2), "load": (-3, 3)}, {"load": stats.norm(0, 1)}
 

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from study_cases import open_study
+
+from gpfuse import open_study
 
 LAB = """
 minimize = "cost"

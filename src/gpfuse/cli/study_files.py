@@ -1,5 +1,6 @@
 """Opening a study file, whose candidates may be any table that the command line reads."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -23,3 +24,8 @@ def read_candidates(path: Path, columns: list[str] | None) -> Any:
 def load(path: Path, with_runs: bool = True) -> tuple[Settings, Study]:
     settings = read_settings(path)
     return settings, study_from(settings, path, path.with_suffix(".db") if with_runs else None, read_candidates)
+
+
+def open_study(path: str | os.PathLike[str]) -> Study:
+    """The study that a TOML file describes, with the runs that are kept beside it in a .db file."""
+    return load(Path(path))[1]

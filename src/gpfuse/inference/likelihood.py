@@ -75,7 +75,7 @@ class ExactLikelihood:
         self._noise = model.noise_table(data.X)
         self._tables_move = any(table.count for table in self._tabulated)
         self._tables = tabulate([] if self._tables_move else self._tabulated, model.space.start, data.X, data.X)
-        self._factor, self.alpha = np.empty((rows, rows)), np.zeros(rows)
+        self._factor, self.alpha = NO_MATRIX, np.zeros(rows)
         self._factored_at: Array | None = None
 
     def losses(self, thetas: Array) -> Array:
@@ -84,7 +84,7 @@ class ExactLikelihood:
             return np.array([self.loss(theta) for theta in thetas])
 
         def work(start: int, end: int) -> Array:
-            return self._losses(thetas[start:end], np.empty_like(self._factor), np.zeros_like(self.alpha))
+            return self._losses(thetas[start:end], np.empty((len(self.data),) * 2), np.zeros_like(self.alpha))
 
         if len(thetas) * len(self.data) ** 2 < _FEWEST_ENTRIES_FOR_CORES or len(self.data) > _MOST_ROWS_FOR_CORES:
             return work(0, len(thetas))
@@ -93,6 +93,8 @@ class ExactLikelihood:
     def loss(self, theta: Array) -> float:
         if self._tables_move:
             self._tables = tabulate(self._tabulated, theta, self.data.X, self.data.X)
+        if self._factor is NO_MATRIX:
+            self._factor = np.empty((len(self.data),) * 2)
         self._factored_at = None
         self._loss = self._losses(theta[None], self._factor, self.alpha).item()
         self._factored_at = theta
@@ -123,7 +125,7 @@ class ExactLikelihood:
                 "check the kernel and its fixed parameters, or allow some noise."
             )
         solution = Solution(self._factor, self.alpha.copy(), -self._loss)
-        self._factor = np.empty_like(self._factor)  # takes no memory until it is written to
+        self._factor = NO_MATRIX
         return solution
 
     def _take_factor(self, theta: Array) -> None:
