@@ -74,10 +74,13 @@ def across_cores(work: Callable[[int, int], Result], count: int, piece: int = _P
 
 
 def each_of(work: Callable[[int], Result], count: int, what: str, may_share: bool) -> list[Result]:
-    """work(0), work(1), …, on several cores if they `may_share` them, with word of the progress."""
+    """work(0), work(1), …, on several cores if they `may_share` them, with word of the progress.
+
+    Each has one BLAS thread even when alone, so that not even its rounding depends on the others.
+    """
     results: list[Result] = []
     while (done := len(results)) < count:
         progress.report(f"{done:,} of {count:,} {what} done")
         batch = min(count - done, _PIECE if may_share else 1)
-        results += across_cores(lambda start, _: work(done + start), batch, 1) if batch > 1 else [work(done)]
+        results += across_cores(lambda start, _: work(done + start), batch, 1)
     return results
