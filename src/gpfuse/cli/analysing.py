@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from gpfuse.cli import options
 from gpfuse.cli.console import require_output, say, showing_progress
+from gpfuse.cli.names import matching, pairs
 from gpfuse.cli.options import text
 from gpfuse.cli.using import Source, open_model, source_named
 from gpfuse.errors import InputError
@@ -24,7 +25,6 @@ Nodes = Annotated[int, Option(help="How many quasi-random values to average over
 
 def _distributions(model: Any, items: list[str] | None) -> dict[str, Any]:
     from gpfuse.analysis.notation import parse_distribution, parse_weights
-    from gpfuse.cli.names import matching, pairs
 
     inputs, chosen = {each.name: each for each in model.fitted_.encoder.inputs}, {}
     for item in items or []:

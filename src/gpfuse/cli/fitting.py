@@ -9,7 +9,7 @@ from typer import Option
 
 from gpfuse.cli import options
 from gpfuse.cli.console import require_output, say, showing_progress
-from gpfuse.cli.names import split_list
+from gpfuse.cli.names import matching, split_list
 from gpfuse.cli.options import text
 from gpfuse.errors import InputError
 
@@ -36,7 +36,6 @@ def fit(
 ) -> None:
     """Fit a model to runs, and print what it learned."""
     from gpfuse.cli.choices import parse_kernel, parse_noise
-    from gpfuse.cli.names import matching
     from gpfuse.cli.runs import Layout, read_runs, split_argument
     from gpfuse.estimators.observations import ConflictingRows
     from gpfuse.estimators.options import Options

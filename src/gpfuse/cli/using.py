@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from gpfuse.cli import options
 from gpfuse.cli.console import require_output, say, showing_progress
+from gpfuse.cli.names import matching
 from gpfuse.cli.options import text
 
 Source = Annotated[str | None, text("Answer for this source, not the target.", "LABEL")]
@@ -21,8 +22,6 @@ def open_model(path: Path) -> Any:
 
 
 def source_named(model: Any, label: str | None) -> Any:
-    from gpfuse.cli.names import matching
-
     return None if label is None else matching(label, model.fitted_.sources, "source")
 
 

@@ -77,15 +77,17 @@ def widening_text(output: Output) -> str:
 
 def _part_odds(top: Posterior) -> dict[tuple[str, int | None], float]:
     odds: dict[tuple[str, int | None], float] = defaultdict(float)
-    for weight, member in zip(as_mixture(top).weights, as_mixture(top).members, strict=True):
+    mixture = as_mixture(top)
+    for weight, member in zip(mixture.weights, mixture.members, strict=True):
         model = member.model
         leaves, X = model.kernel.leaves(), member.data.X
+        whole = member.kernel.matrix(X, X)
         for at, each in enumerate(model.blueprint.parameters):
             is_on = 0 <= each.owner < len(leaves) and np.isfinite(member.theta[at])
             if is_on and isinstance(part := leaves[each.owner], Part):
                 without = member.theta.copy()
                 without[at] = -np.inf
-                own = (member.kernel.matrix(X, X) - Covariance(model, without).matrix(X, X)) @ member.solution.alpha
+                own = (whole - Covariance(model, without).matrix(X, X)) @ member.solution.alpha
                 if own.std() >= _NEGLIGIBLE * member.data.y.std():
                     odds[part.name, part.parent] += weight
     return odds
