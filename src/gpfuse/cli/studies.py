@@ -9,7 +9,6 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from gpfuse.cli import options
 from gpfuse.cli.console import require_output, say
 from gpfuse.cli.options import text
 from gpfuse.errors import InputError
@@ -65,7 +64,9 @@ def run(
 def ask(
     study_file: StudyFile,
     count: Annotated[int, Option("--count", "-n", help="How many runs.", min=1)] = 1,
-    out: options.OutFile = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="Write CSV here, not to stdout.", show_default=False)
+    ] = None,
 ) -> None:
     """Hand out a study's next runs as CSV, with empty columns for their outputs."""
     from gpfuse.cli.study_files import load
