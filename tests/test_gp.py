@@ -227,7 +227,7 @@ X3 = np.arange(6.0).reshape(3, 2)
         ({}, (X3, [1, 2, 3], [1, -1, 1]), "y_std has -1.0 in row 1"),
         ({}, (pd.DataFrame({"a": ["1", "2", "3O"]}), [1, 2, 3]), "'3O' in row 2, column a"),
         ({}, (pd.DataFrame({"a": ["x", None, "y"]}), [1, 2, 3]), "NaN in row 1, column a"),
-        ({}, (pd.DataFrame({"a": pd.date_range("2020", periods=3)}), [1, 2, 3]), "Column a holds dates"),
+        ({}, (pd.DataFrame({"a": pd.to_timedelta([1, 2, 3], "s")}), [1, 2, 3]), "Column a holds dates or durations"),
         ({}, (X3, np.ma.masked_greater([1.0, 999, 3], 100)), "y is masked in row 1"),
         ({}, (pd.DataFrame({"a": ["1,5", "2,5", "3,5"]}), [1, 2, 3]), "'1,5' in row 0, column a"),
         ({}, (X3[:, 0], [1, 2, 3]), "Reshape your data"),
@@ -301,7 +301,7 @@ def test_named_rows_and_outputs_are_matched_by_name_in_every_form():
     np.testing.assert_allclose(gp.condition(point, {"cd": 0.05, "cl": -1}).predict(point), [[-1, 0.05]], atol=1e-5)
     with pytest.raises(gf.InputError, match="y has no column 'cd'"):
         gp.condition(point, {"drag": 0.05, "cl": -1})
-    with pytest.raises(gf.InputError, match="NaN in row 0, column cd"):
-        gp.condition(point, {"cd": np.nan, "cl": -1})
+    with pytest.raises(gf.InputError, match="NaN in row 0, column cl"):
+        gp.condition(point, {"cd": np.nan, "cl": np.nan})
     one = gf.GP(k.Matern52(), noise=0).fit(table, np.sin(3 * table.x))
     assert one.condition(point, -1).predict(point) == pytest.approx([-1], abs=1e-5)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from gpfuse import times
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators.encoding import LARGEST_MAGNITUDE
@@ -36,6 +37,8 @@ def _category_quantiles(each: Input, given: Any) -> Callable[[Array], Array]:
 
 
 def _number_quantiles(each: Input, given: Any) -> Callable[[Array], Array]:
+    if each.is_time and times.is_time(given):
+        given = float(times.to_days([given])[0])
     if isinstance(given, Real):
         return lambda levels: np.full(len(levels), float(given))
     inverse = getattr(given, "ppf", None) or getattr(given, "icdf", None)
@@ -96,7 +99,9 @@ class Distributions:
 
 def placeholder(each: Input) -> Any:
     """Any valid value, for an input that will be overwritten."""
-    return each.categories[0] if each.categories else each.low
+    if each.categories:
+        return each.categories[0]
+    return times.from_days(each.low)[()] if each.is_time else each.low
 
 
 def blank_row(model: Surrogate, source: Any = None) -> Array:

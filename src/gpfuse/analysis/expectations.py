@@ -12,8 +12,8 @@ from gpfuse.analysis.draws import error_draws
 from gpfuse.analysis.statistics import LEAST_ERROR_IN_NODES, Statistic, statistic_for
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import is_frame
 from gpfuse.estimators.fitted import Output
+from gpfuse.estimators.frames import is_frame, to_pandas
 from gpfuse.estimators.options import seed_from
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.intervals import Z95
@@ -71,14 +71,15 @@ class _Averager:
 
 def _completed(X: Any, inputs: tuple[Input, ...], design: list[Input], has_names: bool) -> pd.DataFrame:
     """X with a column for every input, from one that may lack the uncertain ones."""
-    names = [each.name for each in design]
+    names, X = [each.name for each in design], to_pandas(X)
+    is_rows = isinstance(X, list) and any(isinstance(row, Mapping) for row in X)
     if X is None and design:
         raise InputError(f"X must give the inputs that are not uncertain: {', '.join(names)}.")
     try:
         table = pd.DataFrame(index=[0]) if X is None else pd.DataFrame(X)
     except ValueError:
         raise InputError("X must be a table, with a row for each point.") from None
-    if has_names and (is_frame(X) or isinstance(X, Mapping)):
+    if has_names and (is_frame(X) or isinstance(X, Mapping) or is_rows):
         if unclear := [name for name in names if list(table.columns).count(name) != 1]:
             raise InputError(f"X needs one column {unclear[0]!r}, since that input is not uncertain.")
     elif table.shape[1] in (len(design), len(inputs)):

@@ -62,7 +62,7 @@ def fit(
         raise InputError("--target, --order and --structure need sources: use --source COLUMN or label=file.")
     with showing_progress("Fitting"):
         try:
-            model = Surrogate(train(chosen, runs.X, y, runs.source, runs.y_std, runs.time, may_have_gaps=True))
+            model = Surrogate(train(chosen, runs.X, y, runs.source, runs.y_std, runs.time))
         except ConflictingRows as conflict:
             places = " and ".join(map(runs.place, conflict.rows))
             raise InputError(

@@ -1,23 +1,22 @@
 """From a user's array or DataFrame to the X of the layers below, with a message for whatever is wrong."""
 
-import sys
-from dataclasses import dataclass
+import datetime
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpfuse import times
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
+from gpfuse.estimators.frames import as_table, by_name, is_frame
 from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, ROW, STEP, Input
 
 MOST_CATEGORIES = 200
 # Squares, and sums of squares, must stay finite.
 LARGEST_MAGNITUDE = 1e100
-
-
-def is_frame(X: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
 
 
 def require_finite(values: Array, what: str, column_names: list[str] | None = None) -> None:
@@ -38,26 +37,6 @@ def checked_array(values: Any, name: str, **options: Any) -> np.ndarray:
         return check_array(values, ensure_all_finite=False, input_name=name, **options)
     except ValueError as error:
         raise InputError(f"{name} cannot be used: {error}") from None
-
-
-def as_table(given: Any, name: str) -> Any:
-    """A dict holds columns, or one row as a trial's params do; a list of dicts holds rows."""
-    is_rows = type(given) is list and bool(given) and type(given[0]) is dict
-    if type(given) is not dict and not is_rows:  # a sparse matrix may be a subclass
-        return given
-    import pandas as pd
-
-    try:
-        return pd.DataFrame(given if is_rows or any(map(np.ndim, given.values())) else [given])
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{name} cannot be used: {error}.") from None
-
-
-def by_name(table: Any, wanted: list[str], name: str) -> Any:
-    """A DataFrame's columns in the wanted order."""
-    if missing := [column for column in wanted if column not in table.columns]:
-        raise InputError(f"{name} has no column {missing[0]!r}; its columns are {', '.join(map(str, table.columns))}.")
-    return table if list(table.columns) == wanted else table[wanted]
 
 
 def _split(X: Any) -> tuple[list[str] | None, Array | list[Any]]:
@@ -84,8 +63,10 @@ def _as_number(cell: Any) -> float | None:
 
 
 def _numbers(column: Any, name: str) -> Array:
-    if column.dtype.kind in "mM":
-        raise InputError(f"Column {name} holds dates or durations; give it as a number, such as days since the start.")
+    if column.dtype.kind in "mM" or _mostly(column, _is_date_or_duration):
+        raise InputError(
+            f"Column {name} holds dates or durations, where numbers are needed; give it in days or seconds."
+        )
     cells = column.to_numpy(dtype=object, na_value=np.nan) if hasattr(column, "to_numpy") else column
     try:
         return cells.astype(float)
@@ -109,15 +90,54 @@ def _labels(column: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     return cells.astype(str), codes
 
 
-def _is_categorical(column: Any) -> bool:
-    """Text, unless it is mostly numbers: then the rest are mistyped cells, not categories."""
-    if column.dtype.name == "category" or column.dtype.kind not in "OUST":
-        return bool(column.dtype.name == "category")
-    if not any(isinstance(cell, str) for cell in column):
+def _mostly(column: Any, holds: Callable[[Any], bool]) -> bool:
+    """Whether a column of text or objects has this property in most of its cells. The rest are then mistyped."""
+    if column.dtype.kind not in "OUST":
         return False
-    cells, codes = _distinct(column)
-    is_word = [isinstance(cell, str) and _as_number(cell.replace(",", ".")) is None for cell in cells]
-    return bool(2 * np.array([*is_word, False])[codes].sum() > len(column))
+    try:
+        cells, codes = _distinct(column)
+    except TypeError:  # a cell that cannot be hashed is refused once it is read as a number
+        return False
+    votes = np.array([*map(holds, cells), False])  # a missing cell has the code −1
+    return bool(2 * votes[codes].sum() > len(column))
+
+
+def _is_word(cell: Any) -> bool:
+    return isinstance(cell, str) and _as_number(cell.replace(",", ".")) is None
+
+
+def _is_date_or_duration(cell: Any) -> bool:
+    return isinstance(cell, datetime.date | datetime.time | datetime.timedelta)
+
+
+def _is_categorical(column: Any) -> bool:
+    return column.dtype.name == "category" or _mostly(column, _is_word)
+
+
+def _is_time_axis(column: Any, name: str) -> bool:
+    if column.dtype.name == "category":
+        return False
+    if _mostly(column, times.is_ambiguous_date):
+        raise InputError(
+            f"Column {name} holds dates in which the day or the month may come first; write them as 2024-01-31, "
+            "or convert them with pandas.to_datetime."
+        )
+    return column.dtype.kind == "M" or _mostly(column, times.is_time)
+
+
+def _days(column: Any, name: str) -> Array:
+    days = times.to_days(column)
+    if np.isnan(days).any():
+        row = int(np.isnan(days).argmax())
+        cell = np.asarray(column, dtype=object)[row]
+        raise InputError(f"X has {str(cell)!r} in row {row}, column {name}, where a date such as 2024-01-31 is needed.")
+    return days
+
+
+def _decoded(each: Input, X: Array) -> np.ndarray:
+    if each.categories:
+        return np.array(each.categories, dtype=object)[X[:, each.columns].argmax(axis=1)]
+    return times.from_days(X[:, each.column]) if each.is_time else X[:, each.column]
 
 
 def _commonest_first(each: Input, X: Array, inputs: list[Input]) -> Input:
@@ -128,7 +148,7 @@ def _commonest_first(each: Input, X: Array, inputs: list[Input]) -> Input:
     )
     order = np.lexsort((np.round(places @ indicators, 6), -indicators.sum(axis=0)))
     X[:, each.columns] = indicators[:, order]
-    return Input(each.name, each.column, categories=tuple(each.categories[at] for at in order))
+    return replace(each, categories=tuple(each.categories[at] for at in order))
 
 
 @dataclass(frozen=True)
@@ -145,8 +165,8 @@ class Encoder:
         return [each.name for each in self.inputs for _ in each.columns]
 
     @cached_property
-    def _has_categories(self) -> bool:
-        return any(each.categories for each in self.inputs)
+    def _has_only_numbers(self) -> bool:
+        return not any(each.categories or each.is_time for each in self.inputs)
 
     def blank(self, rows: int) -> Array:
         """Encoded rows of the first source, whose inputs are yet to be set."""
@@ -157,25 +177,26 @@ class Encoder:
         return out
 
     @classmethod
-    def learn(cls, X: Any) -> tuple["Encoder", Array]:
+    def learn(cls, X: Any, units: Mapping[str, str] | None = None) -> tuple["Encoder", Array]:
         names, columns = _split(as_table(X, "X"))
         count = len(columns) if isinstance(columns, list) else columns.shape[1]
         inputs, at = [], FIRST_INPUT
         for index, name in enumerate(names or [f"x{index}" for index in range(count)]):
             categories: tuple[str, ...] = ()
-            if isinstance(columns, list) and _is_categorical(columns[index]):
+            is_time = isinstance(columns, list) and _is_time_axis(columns[index], name)
+            if isinstance(columns, list) and not is_time and _is_categorical(columns[index]):
                 categories = tuple(np.unique(_labels(columns[index], name)[0]).tolist())
                 if len(categories) > MOST_CATEGORIES:
                     raise InputError(
                         f"Column {name} has {len(categories):,} different labels and the limit is "
                         f"{MOST_CATEGORIES}; if it names the rows, leave it out of the inputs."
                     )
-            inputs.append(Input(name, at, categories=categories))
+            inputs.append(Input(name, at, categories=categories, is_time=is_time, unit=(units or {}).get(name, "")))
             at += len(categories) or 1
         encoded = cls(tuple(inputs), names is not None)._fill(columns)
         inputs = [_commonest_first(each, encoded, inputs) if each.categories else each for each in inputs]
         low, high = encoded.min(axis=0).tolist(), encoded.max(axis=0).tolist()
-        ranged = (Input(e.name, e.column, low[e.column], high[e.column], e.categories) for e in inputs)
+        ranged = (replace(each, low=low[each.column], high=high[each.column]) for each in inputs)
         return cls(tuple(ranged), names is not None), encoded
 
     def encode(self, X: Any, owner: str = "the model") -> Array:
@@ -193,10 +214,12 @@ class Encoder:
     def _fill(self, columns: Array | list[Any]) -> Array:
         rows = len(columns[0]) if isinstance(columns, list) else len(columns)
         out = self.blank(rows)
-        if isinstance(columns, list) or self._has_categories:
+        if isinstance(columns, list) or not self._has_only_numbers:
             for each, column in zip(self.inputs, columns if isinstance(columns, list) else columns.T, strict=True):
                 if each.categories:
                     out[np.arange(rows), each.column + _codes(each, column)] = 1.0
+                elif each.is_time:
+                    out[:, each.column] = _days(column, each.name)
                 else:
                     out[:, each.column] = _numbers(column, each.name)
             columns = out[:, FIRST_INPUT:]
@@ -209,14 +232,7 @@ class Encoder:
         """Encoded rows as a DataFrame of the user's inputs."""
         import pandas as pd
 
-        return pd.DataFrame(
-            {
-                each.name: np.array(each.categories, dtype=object)[X[:, each.columns].argmax(axis=1)]
-                if each.categories
-                else X[:, each.column]
-                for each in self.inputs
-            }
-        )
+        return pd.DataFrame({each.name: _decoded(each, X) for each in self.inputs})
 
 
 def _codes(each: Input, column: Any) -> np.ndarray:

@@ -29,6 +29,7 @@ class Output:
     """One for each source, or one for all if they were fitted jointly."""
     outliers: tuple[int, ...]
     """The positions of the rows that were set aside."""
+    unit: str = ""
 
     @cached_property
     def _ranges(self) -> Array:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpfuse import times
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
+from gpfuse.estimators.frames import as_table
 from gpfuse.estimators.observations import outputs
 from gpfuse.estimators.options import one_of
 from gpfuse.estimators.surrogate import Surrogate
@@ -29,7 +31,8 @@ def _predictions(models: Sequence[Any], X: Any) -> tuple[Array, Array]:
 
 def _position(X: Any, along: int | str) -> Array:
     try:
-        return np.asarray(X[along] if isinstance(along, str) else np.asarray(X)[:, along], dtype=float)
+        column = X[along] if isinstance(along, str) else np.asarray(X)[:, along]
+        return times.to_days(column) if any(map(times.is_time, column[:1])) else np.asarray(column, dtype=float)
     except (LookupError, ValueError):
         raise InputError(f"along={along!r} must name a column of numbers in X.") from None
 
@@ -47,6 +50,7 @@ class Fused:
 
     def explain(self, X: Any) -> Fusion:
         """The mean, std, weights (points, models) and correlations (points, models, models)."""
+        X = as_table(X, "X")
         means, stds = _predictions(self.models, X)
         if self.tables is None:
             return winkler(means, stds, reified(means, stds), self.literal)
@@ -130,7 +134,7 @@ def fuse(
         means = _predictions(models, X)[0]
         errors = means - outputs(y, len(means)).reshape(-1, 1)
         return Fused(models, literal, correlation_of(errors)[None], edges, along)
-    X = _training_inputs(models) if X is None else X
+    X = _training_inputs(models) if X is None else as_table(X, "X")
     means = _predictions(models, X)[0]
     parts = [means]
     if correlation != "curves":

@@ -53,6 +53,11 @@ class GP(Estimator):
         """
         return self._fit(X, y, None, y_std, time)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination R² of the predicted mean, averaged over the outputs."""
+        X = self.encode(X)
+        return self._score(X, self._measured(y, len(X)), sample_weight, np.ones(len(X), dtype=bool))
+
     @property
     def noise_std_(self) -> Any:
         """The noise's standard deviation: its root mean square over the rows, if it varies."""

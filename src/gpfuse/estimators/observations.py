@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpfuse import times
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import LARGEST_MAGNITUDE, checked_array, is_frame, require_finite
+from gpfuse.estimators.encoding import LARGEST_MAGNITUDE, checked_array, require_finite
+from gpfuse.estimators.frames import as_table, by_name, is_frame, to_pandas
 from gpfuse.inference.model import Data
 from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, ROW, SOURCE, STEP
 from gpfuse.kernels.noise import Known
@@ -25,8 +27,17 @@ class ConflictingRows(InputError):
         self.rows = rows
 
 
-def outputs(y: Any, rows: int, may_have_gaps: bool = False) -> Array:
-    """A float array of one or two dimensions."""
+def in_order(table: Any, names: list[str], what: str) -> Any:
+    """A table with a column for each output, in the model's order. Outputs that were given no names go by position."""
+    table = as_table(table, what)
+    if is_frame(table) and len(names) > 1 and names != [f"y{at}" for at in range(len(names))]:
+        return by_name(table.rename(columns=str), names, what)
+    return table
+
+
+def outputs(y: Any, rows: int) -> Array:
+    """A float array of one or two dimensions. One of several outputs may be NaN in a row that has another."""
+    y = to_pandas(y)
     if y is None:
         raise InputError("The model requires y to be passed, but the target y is None.")
     names = [str(name) for name in y.columns] if is_frame(y) else None
@@ -37,18 +48,22 @@ def outputs(y: Any, rows: int, may_have_gaps: bool = False) -> Array:
         y = checked_array(y, "y", dtype=np.float64, ensure_2d=False)
     if len(y) != rows:
         raise InputError(f"X has {rows} rows but y has {len(y)}.")
-    require_finite(np.where(np.isnan(y), 0.0, y) if may_have_gaps else y, "y", names)
+    if y.ndim == 1:
+        require_finite(y, "y")
+    else:
+        is_missing = np.isnan(y)
+        require_finite(np.where(is_missing & ~is_missing.all(axis=1, keepdims=True), 0.0, y), "y", names)
     spread = np.fmax.reduce(y) - np.fmin.reduce(y)
     if np.any((spread > 0) & (spread < 1 / LARGEST_MAGNITUDE)):
         raise InputError(f"y varies by less than {1 / LARGEST_MAGNITUDE:g}; rescale it.")
     return y
 
 
-def with_known_noise(X: Array, y_std: Any, y: Array) -> list[Array]:
+def with_known_noise(X: Array, y_std: Any, y: Array, names: list[str]) -> list[Array]:
     """X for each column of y, with the variances that are known."""
     if y_std is None:
         return [X] * y.shape[1]
-    std = np.asarray(y_std, dtype=float)
+    std = np.asarray(in_order(y_std, names, "y_std"), dtype=float)
     if std.shape not in ((), y.shape[:1], y.shape):
         raise InputError(f"y_std must be one number or one for each of the {len(y)} rows, not shape {std.shape}.")
     std = np.broadcast_to(std[:, None] if std.ndim == 1 else std, y.shape)
@@ -67,9 +82,11 @@ def time_step(time: Array) -> float:
 
 
 def as_times(time: Any, rows: int) -> Array:
-    time = np.asarray(time)
-    if time.dtype.kind == "M":
-        time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    time = np.asarray(to_pandas(time))
+    if time.ndim == 1 and time.dtype.kind in "MOU" and any(map(times.is_time, time)):
+        time = times.to_seconds(time)
+    elif time.dtype.kind == "m":
+        time = time / np.timedelta64(1, "s")
     if time.shape != (rows,) or time.dtype.kind not in "fiu":
         raise InputError(f"time must be one number or date for each of the {rows} rows.")
     require_finite(time := time.astype(float), "time")

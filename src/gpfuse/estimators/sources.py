@@ -42,7 +42,8 @@ def _ordered(options: Options, labels: list[Any], y: Array) -> tuple[Any, ...]:
             raise InputError(f"No row is from the source {label!r}; the sources are {present}.")
     if order is None:
         # Of two sources with as many rows, the one whose outputs lie farther from the target's is the cheaper.
-        cells, filled = np.array(labels, dtype=object), np.nan_to_num(y[:, 0])
+        cells, fullest = np.array(labels, dtype=object), y[:, np.isnan(y).sum(axis=0).argmin()]
+        filled = np.where(np.isnan(fullest), np.nanmean(fullest), fullest)
         sizes = {label: np.array([(own := filled[cells == label]).mean(), own.std()]) for label in counts}
         gaps = {label: np.abs(size - sizes.get(target, size)).sum() for label, size in sizes.items()}
         return tuple(sorted(counts, key=lambda label: (label == target, -counts[label], -gaps[label], str(label))))

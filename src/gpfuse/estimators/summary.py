@@ -7,6 +7,7 @@ from gpfuse.estimators import findings
 from gpfuse.estimators.assessment import Accuracy, Assessment, assess
 from gpfuse.estimators.fitted import Fitted
 from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.kernels.domain import Input
 from gpfuse.markup import html_table
 
 _MATTERS = 0.01
@@ -33,15 +34,25 @@ def source_text(label: object) -> str:
     return f"[{label}]" if str(label).lstrip("-").replace(".", "").isdigit() else str(label)
 
 
+def with_unit(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name
+
+
+def _input_text(each: Input) -> str:
+    if each.categories:
+        return f"{each.name} (category)"
+    return with_unit(each.name, "time, in days" if each.is_time else each.unit)
+
+
 def _all_facts(state: Fitted, assessment: Assessment, name_row: RowNamer) -> Iterator[tuple[str, str]]:
     output = assessment.output
     is_single, base = len(state.sources) == 1, output.choices[0]
     labels = tuple(map(source_text, state.sources))
     of = [""] if is_single else [f"{name} " for name in labels]
     counts = zip(of, assessment.rows.values(), strict=True)
-    yield "Output", output.name + ("" if is_single else f", as {labels[-1]} gives it")
+    yield "Output", with_unit(output.name, output.unit) + ("" if is_single else f", as {labels[-1]} gives it")
     yield "Rows", ", ".join(f"{label}{count:,}" for label, count in counts)
-    yield "Inputs", ", ".join(each.name + " (category)" * bool(each.categories) for each in state.encoder.inputs)
+    yield "Inputs", ", ".join(_input_text(each) for each in state.encoder.inputs)
     shares = assessment.importance.items()
     yield "Inputs that matter", ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= _MATTERS)
     whose = "" if is_single or len(output.choices) == 1 else f" of {labels[0]}"

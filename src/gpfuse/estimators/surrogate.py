@@ -11,8 +11,8 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators import observations, options
-from gpfuse.estimators.encoding import as_table, by_name, is_frame
 from gpfuse.estimators.fitted import Fitted, Output
+from gpfuse.estimators.frames import as_table, is_frame, to_pandas
 from gpfuse.inference.model import Data
 from gpfuse.inference.posterior import Posterior
 from gpfuse.kernels import Kernel
@@ -53,13 +53,16 @@ class Surrogate:
     def _source_indices(self, source: Any, rows: int) -> np.ndarray | int:
         if source is None:
             return len(self._state.sources) - 1
-        labels = np.asarray(source, dtype=object)
+        labels = np.asarray(to_pandas(source), dtype=object)
         if labels.shape not in ((), (rows,)):
             raise InputError(f"source must be one label, or one for each of the {rows} rows.")
         return np.broadcast_to([*map(self.fitted_.source_index, labels.ravel())], rows)
 
     def encode(self, X: Any, source: Any = None) -> Array:
         """Rows in the form that the posteriors in `fitted_` take."""
+        if isinstance(source, str) and source not in self._state.sources:
+            X = as_table(X, "X")
+            source = X[source] if is_frame(X) and source in X.columns else source
         encoded = self._state.encoder.encode(X, type(self).__name__)
         encoded[:, SOURCE] = self._source_indices(source, len(encoded))
         return encoded
@@ -114,17 +117,15 @@ class Surrogate:
         """New rows in the form that the posteriors in `fitted_` take, for each output."""
         state, X = self._state, self.encode(X, source)
         names = [output.name for output in state.outputs]
-        # Outputs that were given no names are called y, or y0, y1, …, and go by position.
-        if is_frame(y := as_table(y, "y")) and len(names) > 1 and names != [f"y{at}" for at in range(len(names))]:
-            y = by_name(y.rename(columns=str), names, "y")
-        y = observations.outputs(y, len(X)).reshape(len(X), -1)
+        y = observations.outputs(observations.in_order(y, names, "y"), len(X)).reshape(len(X), -1)
         if y.shape[1] != len(state.outputs):
             raise InputError(f"y has {y.shape[1]} columns, but the model has {len(state.outputs)} outputs.")
         X[:, ROW] += state.rows
         source_of, outputs = X[:, SOURCE].astype(int), state.outputs
+        with_noise = observations.with_known_noise(X, y_std, y, names)
         return [
             Data(rows, values - output.offsets[source_of])
-            for output, rows, values in zip(outputs, observations.with_known_noise(X, y_std, y), y.T, strict=True)
+            for output, rows, values in zip(outputs, with_noise, y.T, strict=True)
         ]
 
     def condition(self, X: Any, y: Any, source: Any = None, y_std: Any = None, time: Any = None) -> Self:
@@ -135,14 +136,15 @@ class Surrogate:
         for output, new in zip(state.outputs, self.observed(X, y, source, y_std), strict=True):
             times = None if time is None else observations.as_times(time, len(new))
             observations.set_steps(new.X, times, state.clock, output.posterior.data.X)
-            observations.require_consistent(output.posterior.data.plus(new), output.recipes)
-            outputs.append(replace(output, posterior=output.posterior.condition(new)))
+            given = new.take(~np.isnan(new.y))
+            observations.require_consistent(output.posterior.data.plus(given), output.recipes)
+            outputs.append(replace(output, posterior=output.posterior.condition(given)) if len(given) else output)
         return copy.copy(self)._adopt(replace(state, outputs=tuple(outputs), rows=state.rows + len(new)))
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """For each row, the mean and standard deviation of its measurement as the other rows predict it.
 
-        Rows that were set aside as outliers get NaN.
+        Rows that were set aside as outliers, or that lack this output, get NaN.
         """
 
         def of(output: Output) -> Array:

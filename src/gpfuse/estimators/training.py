@@ -1,5 +1,6 @@
 """From a user's options and rows to a fitted model. One source is the special case of several."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators import observations
-from gpfuse.estimators.encoding import Encoder, as_table, is_frame
+from gpfuse.estimators.encoding import Encoder
 from gpfuse.estimators.fitted import Fitted, Output
+from gpfuse.estimators.frames import as_table, is_frame, to_pandas
 from gpfuse.estimators.options import Options, one_of, recipe_for, seed_from
 from gpfuse.estimators.sources import numbered
 from gpfuse.fidelity.levels import fit_sources
@@ -63,18 +65,19 @@ def train(
     source: Any = None,
     y_std: Any = None,
     time: Any = None,
-    may_have_gaps: bool = False,
+    units: Mapping[str, str] | None = None,
 ) -> Fitted:
-    """With `may_have_gaps`, a NaN in y leaves the row out of that output's fit."""
+    """A NaN in one of several outputs leaves the row out of that one's fit. `units` are by column, for labels."""
     one_of("structure", options.structure, list(STRUCTURES))
     options = replace(options, random_state=seed_from(options.random_state))
     if isinstance(source, str) and is_frame(X := as_table(X, "X")) and source in X.columns:
         X, source = X.drop(columns=source), X[source]
-    encoder, X = Encoder.learn(X)
+    encoder, X = Encoder.learn(X, units)
+    source = to_pandas(source)
     y = as_table(y, "y")
     names = [str(name) for name in y.columns] if is_frame(y) else None
     own_name = getattr(y, "name", None) if names is None else None
-    y = observations.outputs(y, len(X), may_have_gaps)
+    y = observations.outputs(y, len(X))
     columns = y.reshape(len(y), -1)
     names = names or ([str(own_name or "y")] if y.ndim == 1 else [f"y{at}" for at in range(y.shape[1])])
     sources: tuple[Any, ...] = (None,)
@@ -86,8 +89,10 @@ def train(
         clock = float(time.min()), observations.time_step(time)
     observations.set_steps(X, time, clock, X[:0])
     outputs = []
-    for name, rows, values in zip(names, observations.with_known_noise(X, y_std, columns), columns.T, strict=True):
-        given = ~np.isnan(values) if may_have_gaps else slice(None)
-        outputs.append(_train_output(options, name, encoder, rows[given], values[given], sources))
+    with_noise = observations.with_known_noise(X, y_std, columns, names)
+    for name, rows, values in zip(names, with_noise, columns.T, strict=True):
+        given = ~np.isnan(values) if len(names) > 1 else slice(None)
+        output = _train_output(options, name, encoder, rows[given], values[given], sources)
+        outputs.append(replace(output, unit=units.get(name, "")) if units else output)
     source_name = source.name if isinstance(getattr(source, "name", None), str) else None
     return Fitted(options, encoder, tuple(outputs), y.ndim == 1, sources, source_name, len(X), clock)

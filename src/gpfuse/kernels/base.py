@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from itertools import count
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ class Kernel(ABC):
         return self.map_leaves(set_values)
 
     def __add__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Real) and other == 0:  # where the built-in sum starts
+            return self
         return Sum(self, _as_kernel(other))
 
     def __mul__(self, other: "Kernel | float") -> "Kernel":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Custom(Leaf):
     def factors(self, builder: Builder) -> tuple[Factor, ...]:
         columns = [column for each in builder.domain.select(self.columns) for column in each.columns]
         for name, setting in self.parameters.items():
-            typical = setting if isinstance(setting, int | float) and setting > 0 else 1.0
+            typical = float(setting) if isinstance(setting, Real) and float(setting) > 0 else 1.0
             builder.parameter(f"parameters.{name}", setting, typical, priors.CUSTOM)
         return (builder.table(_Call(self, columns), len(self.parameters)),)
 

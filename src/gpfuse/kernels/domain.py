@@ -38,6 +38,10 @@ class Input:
     low: float = 0.0
     high: float = 1.0
     categories: tuple[str, ...] = ()
+    is_time: bool = False
+    """Whether users give it as dates. Its column holds days since 1970."""
+    unit: str = ""
+    """For labels only."""
 
     @property
     def columns(self) -> range:
@@ -51,6 +55,11 @@ class Input:
     def span(self) -> float:
         """The range; for an input that never varies, its size."""
         return self.high - self.low or abs(self.low) or 1.0
+
+
+def column_keys(columns: Any) -> list[Any]:
+    """One name or position, or several, as a list."""
+    return [columns] if isinstance(columns, str | Integral) else list(columns)
 
 
 def find_input(inputs: tuple[Input, ...], key: Any) -> Input:
@@ -77,7 +86,7 @@ class Domain:
         """The inputs that a kernel names, by name or position; all of them for None."""
         if columns is None:
             return list(self.inputs)
-        chosen = [find_input(self.inputs, key) for key in ([columns] if isinstance(columns, str | int) else columns)]
+        chosen = [find_input(self.inputs, key) for key in column_keys(columns)]
         if not chosen:
             raise InputError("A kernel's columns must name at least one input.")
         return chosen

@@ -1,6 +1,7 @@
 """Noise models. Each is a known variance, a learned one that is log-linear in a basis, or a kernel."""
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,7 @@ class ARMA(Noise):
     q: int = 0
 
     def kernel(self, domain: Domain) -> Kernel:
-        if not all(isinstance(order, int) and order >= 0 for order in (self.p, self.q)) or self.p + self.q == 0:
+        if not all(isinstance(order, Integral) and order >= 0 for order in (self.p, self.q)) or self.p + self.q == 0:
             raise InputError(f"{self} needs whole orders p and q of 0 or more, not both 0.")
         typical = priors.STARTING_NOISE_SHARE * domain.output_variance
         return Autocorrelation(p=self.p, q=self.q, variance=Prior(typical, priors.NOISE_VARIANCE.spread))

@@ -11,7 +11,7 @@ from gpfuse.errors import InputError
 from gpfuse.kernels import priors
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.builder import Builder, Factor
-from gpfuse.kernels.domain import Columns, Input
+from gpfuse.kernels.domain import Columns, Input, column_keys
 from gpfuse.kernels.settings import Fixed, Numbers, Setting, spread_over
 from gpfuse.numerics import layout
 from gpfuse.numerics.layout import NONE
@@ -20,7 +20,7 @@ Feature = tuple[int, int, int, int, float, float]
 
 
 def _listed(columns: Sequence[int | str] | int | str) -> str:
-    return ", ".join(map(str, [columns] if isinstance(columns, int | str) else columns))
+    return ", ".join(map(str, column_keys(columns)))
 
 
 def _plain(each: Input, scale: int, origin: float) -> list[Feature]:
@@ -75,7 +75,7 @@ class Stationary(Scaled):
     def formula(self) -> str:
         if self.warp is None or isinstance(self.bend, Fixed):
             return super().formula()
-        is_many = isinstance(self.warp, list | tuple) and len(self.warp) > 4
+        is_many = np.size(self.warp) > 4
         return f"{super().formula()}[warped {f'in {np.size(self.warp)} inputs' if is_many else _listed(self.warp)}]"
 
     def factors(self, builder: Builder) -> tuple[Factor, ...]:

@@ -32,7 +32,7 @@ def parity(model: Surrogate, *, output: Any = None, ax: Axes | None = None) -> A
     # In the order of the errors, so that the worst stay and the share of misses stays true.
     shown = thinned(mean - actual)
     is_miss = np.abs(mean - actual)[shown] > Z95 * std[shown]
-    ax, entries = labelled(ax, f"actual {plain(view.name)}", "predicted without that run"), []
+    ax, entries = labelled(ax, f"actual {plain(view.label)}", "predicted without that run"), []
     for rows, colour, label in ((shown[~is_miss], ACCENT, "within its interval"), (shown[is_miss], ALARM, "missed")):
         if len(rows):
             # One line with gaps is far smaller in a file than a bar for each run.

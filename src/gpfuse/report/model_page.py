@@ -48,7 +48,7 @@ def _slices(view: View, ranked: list[Input]) -> Section:
 
     def draw(each: Input, ax: Axes) -> None:
         plots.slice_along(view.model, each.name, output=view.name, ax=ax).set_ylim(limits)
-        if not each.categories:
+        if not each.categories and not each.is_time:
             ax.locator_params(axis="x", nbins=3)
 
     pictures = [picture(partial(draw, e), f"{view.name} along {e.name}", size=(2.6, 2.2)) for e in shown]

@@ -17,6 +17,7 @@ from gpfuse.report.style import (
     INK,
     add_legend,
     cheap_style,
+    describe_axis,
     labelled,
     marker_size,
     name_categories,
@@ -36,7 +37,8 @@ def _curve(view: View, each: Input, at: Fixed, ax: Axes | None, points: int) -> 
     X = np.repeat(view.middle(at), len(grid), axis=0)
     place(each, X, grid)
     mean, std = view.predict(X, view.target)
-    ax = labelled(ax, plain(each.name), plain(view.name))
+    ax = labelled(ax, "", plain(view.label))
+    describe_axis(ax.xaxis, each)
     if each.categories:
         bars = ax.errorbar(grid, mean, Z95 * std, fmt="D", color=ACCENT, capsize=4)
         name_categories(ax, each.categories)
@@ -107,10 +109,12 @@ def contour(
     for each, grid in zip(pair, grids, strict=True):
         place(each, X, grid)
     values = view.predict(X, view.target)[0 if is_mean else 1].reshape(grids[0].shape)
-    ax = labelled(ax, plain(pair[0].name), plain(pair[1].name))
+    ax = labelled(ax, "", "")
+    describe_axis(ax.xaxis, pair[0])
+    describe_axis(ax.yaxis, pair[1])
     ax.grid(False)
     filled = ax.contourf(*grids, values, levels=10, cmap="viridis" if is_mean else "Oranges")
-    ax.figure.colorbar(filled, ax=ax, label=plain(view.name) if is_mean else f"std of {plain(view.name)}")
+    ax.figure.colorbar(filled, ax=ax, label=plain(view.label) if is_mean else f"std of {plain(view.label)}")
     runs = view.runs(view.target)[0]
     runs = runs[thinned(runs[:, pair[0].column])]
     style: dict[str, Any] = {"markerfacecolor": "white", "markeredgecolor": INK, "markeredgewidth": 0.5}

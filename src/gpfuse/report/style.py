@@ -4,6 +4,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from gpfuse.estimators.summary import with_unit
+from gpfuse.kernels.domain import Input
 
 ACCENT, INK, FAINT, ALARM = "#1f62a8", "#1d2733", "#8793a1", "#c2410c"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -36,6 +41,15 @@ def labelled(ax: Axes | None, x: str, y: str) -> Axes:
     ax.locator_params(nbins=6)
     ax.grid(color=FAINT, alpha=0.18)
     return ax
+
+
+def describe_axis(axis: Axis, each: Input) -> None:
+    """Label an axis with an input's name and unit, and mark dates on it if the input is a time."""
+    axis.set_label_text(plain(with_unit(each.name, each.unit)))
+    if each.is_time:
+        locator = AutoDateLocator(minticks=2, maxticks=5)
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def add_legend(ax: Axes, entries: list[tuple[Any, str]]) -> None:

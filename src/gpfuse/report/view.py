@@ -8,6 +8,7 @@ import numpy as np
 from gpfuse.analysis.distributions import blank_row, fitted_inputs
 from gpfuse.arrays import Array
 from gpfuse.estimators.assessment import Accuracy, accuracy_of
+from gpfuse.estimators.summary import with_unit
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.fidelity.pairing import RunsByPoint
 from gpfuse.kernels.domain import ROW, SOURCE, Input, at_source, find_input
@@ -20,6 +21,7 @@ class View:
         self.model, self.inputs = model, fitted_inputs(model)
         self.output, self.sources = model.fitted_.output(output), model.fitted_.sources
         self.name, self.target = self.output.name, len(self.sources) - 1
+        self.label = with_unit(self.name, self.output.unit)
         self.varying = [each for each in self.inputs if len(each.categories) > 1 or each.varies]
 
     def runs(self, source: int) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpfuse import times
 from gpfuse.arrays import Array
 from gpfuse.kernels.domain import Input
 from gpfuse.report.view import positions
@@ -37,13 +38,17 @@ def _digits(each: Input) -> int:
     return 4 + max(0, int(math.log10(max(abs(each.low) / each.span, 1.0))))
 
 
+def _position_text(each: Input, value: float) -> str:
+    return times.time_text(value, each.span) if each.is_time else number(value, _digits(each))
+
+
 def value_text(each: Input, row: Array) -> str:
     [value] = positions(each, row[None])
-    return each.categories[value] if each.categories else number(value, _digits(each))
+    return each.categories[value] if each.categories else _position_text(each, value)
 
 
 def range_text(each: Input, X: Array) -> str:
     values = positions(each, X)
     if each.categories:
         return listed([each.categories[index] for index in np.unique(values)])
-    return " to ".join(dict.fromkeys(number(end, _digits(each)) for end in (values.min(), values.max())))
+    return " to ".join(dict.fromkeys(_position_text(each, end) for end in (values.min(), values.max())))

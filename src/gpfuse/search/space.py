@@ -10,7 +10,8 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import Encoder, is_frame
+from gpfuse.estimators.encoding import Encoder
+from gpfuse.estimators.frames import is_frame
 from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, Input
 from gpfuse.search.dimensions import Category, Integer, Real, dimension_from
 from gpfuse.search.expressions import Expression

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpfuse import times
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators.fitted import Fitted
@@ -30,7 +31,8 @@ def _covered_by(model: Surrogate, rng: np.random.Generator) -> pd.DataFrame:
         for each in model.fitted_.encoder.inputs
     }
     space = Space(dimensions)
-    return pd.DataFrame(space.decode(rng.permutation(scattered(space, CANDIDATES, rng))[:CANDIDATES]))
+    table = pd.DataFrame(space.decode(rng.permutation(scattered(space, CANDIDATES, rng))[:CANDIDATES]))
+    return table.assign(**{e.name: times.from_days(table[e.name]) for e in model.fitted_.encoder.inputs if e.is_time})
 
 
 def _worth_running(state: Fitted, runs: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import is_frame
+from gpfuse.estimators.frames import is_frame
 from gpfuse.estimators.options import is_auto, one_of, seed_from
 from gpfuse.kernels.domain import SOURCE
 from gpfuse.markup import html_table
