@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: test lint wheel demo bench
-test: .venv/compiled
+test: .venv/ready
 	$(BIN)/pytest -q
 
 lint: .venv/ready
@@ -18,17 +18,12 @@ wheel: .venv/ready
 	cd build/wheel && ../../$(BIN)/python -m gpfuse fit ../../examples/xfoil_runs.csv \
 		--inputs camber,thickness,alpha --output cl --source source --target fine --report cl.html
 
-demo: .venv/compiled
+demo: .venv/ready
 	$(BIN)/python examples/xfoil_demo.py
 
 # The peers get an environment of their own. Example: make bench ARGS="single --data ~/tables"
-bench: .venv-peers/ready .venv/compiled
+bench: .venv-peers/ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)
-
-# Numba's cache misses a change in a function that a cached one calls.
-.venv/compiled: .venv/ready $(wildcard src/gpfuse/numerics/*.py)
-	rm -rf src/gpfuse/numerics/__pycache__
-	touch $@
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

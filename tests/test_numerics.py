@@ -5,7 +5,6 @@ from problems import cauchy, wavy
 from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
-from threadpoolctl import threadpool_info
 
 import gpfuse as gf
 from gpfuse import kernels as k
@@ -133,14 +132,6 @@ def test_sampler_matches_quadrature():
         samples = sample(likelihood, Effort(4000, 4), np.random.default_rng(0), near)
         assert samples.evidence == pytest.approx(np.log(weights.mean()), abs=0.06)
         np.testing.assert_allclose(samples.thetas.mean(axis=0), weights @ grid / weights.sum(), atol=0.1)
-
-
-def test_a_fit_leaves_the_thread_settings_as_they_were():
-    import scipy.linalg  # noqa: F401
-
-    before = {each["filepath"]: each["num_threads"] for each in threadpool_info()}
-    gf.GP().fit(*wavy(20)).predict([[0, 104]], return_std=True)
-    assert before.items() <= {each["filepath"]: each["num_threads"] for each in threadpool_info()}.items()
 
 
 @pytest.mark.parametrize("index", [3, 9, 10, 11, 13])

@@ -1,11 +1,16 @@
 """How loops are compiled, and the elementary functions that let them use vector instructions."""
 
+import hashlib
 import math
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -14,9 +19,38 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "no_cfunc_wrapper": True}
 
 
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+_SOURCE_DIGEST = _source_digest()
+
+
+class _OptionalCache(FunctionCache):
+    """A full disk or a damaged cache file costs a compilation, and not the fit."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            return super().load_overload(signature, context)
+        with suppress(OSError):
+            self.flush()  # so that the new code can take the damaged one's place
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().save_overload(signature, result)
+
+
 def compiled(function: Function) -> Function:
-    """An entry point from Python, compiled at first use and cached on disk."""
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    """An entry point from Python, compiled at first use and cached on disk where that is possible."""
+    # Numba watches only the function's own file, and would miss a change in one that it calls. It names the cache's
+    # files after the function, so this gives each version of the package's source files of its own.
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # there is no folder that may be written to
+        dispatcher._cache = _OptionalCache(function)
+    return dispatcher
 
 
 def inner(function: Function) -> Function:
