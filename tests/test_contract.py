@@ -72,12 +72,17 @@ def test_it_learns_the_function(model):
 def test_mean_std_and_covariance_agree(model):
     (mean, std), (same_mean, covariance) = model.predict(Z, return_std=True), model.predict(Z, return_cov=True)
     np.testing.assert_allclose([same_mean, model.predict(Z)], [mean, mean], rtol=1e-10)
-    np.testing.assert_allclose(np.diag(covariance), std**2, atol=1e-9)
+    # The diagonal is set from the variances, so ask for each point twice and look between its two copies.
+    between_copies = np.diag(model.predict(np.r_[Z, Z], return_cov=True)[1], len(Z))
+    np.testing.assert_allclose(between_copies, std**2, rtol=1e-5, atol=1e-9)
     np.testing.assert_allclose(covariance, covariance.T, atol=1e-9)
     assert np.linalg.eigvalsh(covariance).min() > -1e-8
     noisy = model.predict(Z, return_std=True, noisy=True)[1]
     assert (noisy > std).all()
-    np.testing.assert_allclose(np.diag(model.predict(Z, return_cov=True, noisy=True)[1]), noisy**2, atol=1e-9)
+    # Two measurements at one point share the function's variance, and each has its own noise.
+    twice = model.predict(np.r_[Z, Z], return_cov=True, noisy=True)[1]
+    np.testing.assert_allclose(np.diag(twice, len(Z)), std**2, rtol=1e-5, atol=1e-9)
+    np.testing.assert_allclose(np.diag(twice)[: len(Z)], noisy**2, atol=1e-9)
 
 
 def test_a_point_does_not_depend_on_its_company(model):
@@ -94,11 +99,12 @@ def test_gradients_match_finite_differences(model):
 
 
 def test_samples_have_the_predicted_moments(model):
-    mean, covariance = model.predict(Z[:4], return_cov=True)
-    draws, scale = model.sample(Z[:4], 6000), np.sqrt(np.diag(covariance))
+    points = np.r_[Z[:2], Z[:2] + np.array([0.02, 0.1])]  # in pairs that are strongly correlated
+    mean, covariance = model.predict(points, return_cov=True)
+    draws, scale = model.sample(points, 6000), np.sqrt(np.diag(covariance))
     np.testing.assert_allclose((draws.mean(axis=1) - mean) / scale, 0, atol=0.07)
     np.testing.assert_allclose((np.cov(draws) - covariance) / np.outer(scale, scale), 0, atol=0.15)
-    assert (model.sample(Z[:4], 300, prior=True).std(axis=1) > 2 * scale).all()
+    assert (model.sample(points, 300, prior=True).std(axis=1) > 2 * scale).all()
 
 
 def test_conditioning_follows_precise_rows_and_leaves_the_original(model):

@@ -182,3 +182,20 @@ def test_a_stacks_variance_is_the_diagonal_of_its_covariance_and_its_levels_agre
     np.testing.assert_allclose(np.diag(stack.covariance(X, X)), stack.predict(X)[1], rtol=1e-6)
     # The top level by itself, which works its inherited kernel out afresh.
     np.testing.assert_allclose(stack.top.predict(stack.inheritance.augment(X)), stack.predict(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("bad", [[11], [47], [11, 47]], ids=["cheap", "accurate", "both"])
+@pytest.mark.parametrize("solver", ["auto", "vecchia"], ids=["jointly", "by level"])
+def test_the_linear_structure_sets_gross_outliers_aside(solver, bad):
+    X, y, source = stacked(L=(lin(40), 1e3 * low(lin(40))), H=(lin(16), high(lin(16))))
+    y[bad] += 300 * np.where(source == "L", 1e3, 1)[bad]
+    model = gf.MultiFidelityGP("H", "linear", solver=solver).fit(X, y, source)
+    assert model.outliers_.tolist() == bad
+    assert relative_error(model.predict(Z), high(Z)) < 0.02
+
+
+def test_the_linear_structure_checks_a_lone_source_and_trusts_an_exact_one():
+    X, y, source = stacked(L=(lin(40), low(lin(40))), H=(lin(16), high(lin(16))))
+    y[11] += 300
+    assert gf.MultiFidelityGP("L", "linear").fit(X[:40], y[:40], source[:40]).outliers_.tolist() == [11]
+    assert 11 not in gf.MultiFidelityGP("H", "linear", noise={"L": 0}).fit(X, y, source).outliers_

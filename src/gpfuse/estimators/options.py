@@ -95,13 +95,12 @@ def recipe_for(options: Options, source: Any, known_variances: Array) -> Recipe:
     mean = one_of("mean", options.mean, ("auto", *MEANS))
     outliers = one_of("outliers", options.outliers, ("auto", True, False))
     # Whoever names the model or calls their data exact vouches for every row.
-    is_searched = is_auto(kernel) and options.structure != "linear"
     return Recipe(
         kernel=None if is_auto(kernel) else kernel,
         noise=noise,
         mean=None if is_auto(mean) else mean,
         hyperparameters=one_of("hyperparameters", options.hyperparameters, HYPERPARAMETERS),
-        outliers=is_searched and noise != Known(0.0) if is_auto(outliers) else outliers,
+        outliers=is_auto(kernel) and noise != Known(0.0) if is_auto(outliers) else outliers,
         optimizer=optimizer if isinstance(optimizer, CoordinateDescent) else None,
         solver=_solver(options.solver),
         seed=seed_from(options.random_state),

@@ -13,9 +13,9 @@ from gpfuse.fidelity.joint import joint_model
 from gpfuse.fidelity.links import ADDITIVE, ODDS_OF_NO_LINK, STRUCTURES, Link
 from gpfuse.fidelity.stacked import Stacked
 from gpfuse.fidelity.tower import Tower
-from gpfuse.inference.fitting import fit
+from gpfuse.inference.fitting import Fit, fit
 from gpfuse.inference.mixture import Mixture
-from gpfuse.inference.model import Data
+from gpfuse.inference.model import Data, Model
 from gpfuse.inference.posterior import Posterior
 from gpfuse.inference.sampler import Effort
 from gpfuse.inference.stand_ins import probe_points, with_stand_ins
@@ -133,5 +133,15 @@ def fit_sources(
     model, recipe = joint_model(recipes, domains), recipes[-1]
     # A handful of accurate rows needs the priors in full.
     point = "point" if recipe.hyperparameters == "auto" else recipe.hyperparameters
-    choice = choose_exactly(replace(recipe, kernel=model.kernel, hyperparameters=point), model, data)
+
+    def model_for(rows: Data) -> Model:
+        return joint_model(
+            recipes, [each.for_output(rows.y[rows.X[:, SOURCE] == at]) for at, each in enumerate(domains)]
+        )
+
+    def screened(found: Fit) -> Fit:
+        return without_outliers(found, model_for, [at for at, each in enumerate(recipes) if not each.outliers])
+
+    joint = replace(recipe, kernel=model.kernel, hyperparameters=point, outliers=any(r.outliers for r in recipes))
+    choice = choose_exactly(joint, model, data, screened)
     return choice.posterior, (choice,)

@@ -1,6 +1,6 @@
 """From a recipe and one source's rows to a posterior: guard, search, tune, and average."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -103,7 +103,9 @@ def _search(recipe: Recipe, first: Fit) -> tuple[list[Fit], tuple[Ranked, ...]]:
     return finalists, tuple(Ranked(found.model.formula(), found.evidence) for found in tried)
 
 
-def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
+def choose_exactly(
+    recipe: Recipe, model: Model, data: Data, screened: Callable[[Fit], Fit] = without_outliers
+) -> Choice:
     """`model` is where the search starts or, if the recipe names a kernel, the only one."""
     if recipe.optimizer is not None:
         theta, trace = recipe.optimizer.run(model, data, np.random.default_rng(recipe.seed))
@@ -113,7 +115,7 @@ def choose_exactly(recipe: Recipe, model: Model, data: Data) -> Choice:
     found = fit(model, data, recipe.prior_weight)
     if found.optimum.curvature is None:  # nothing could be tuned
         return point_choice(found)
-    kept = without_outliers(found) if recipe.outliers else found
+    kept = screened(found) if recipe.outliers else found
     data = kept.posterior.data
     finalists, ranking = _search(recipe, kept) if recipe.kernel is None and np.ptp(data.y) else ([kept], ())
     best = finalists[0]

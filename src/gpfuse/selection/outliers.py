@@ -1,6 +1,7 @@
 """Gross outliers: rows that the others contradict, and that no neighbour supports."""
 
 import math
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from gpfuse import progress
 from gpfuse.arrays import Array, Indices
 from gpfuse.inference.fitting import Fit, fit
-from gpfuse.inference.model import Data
+from gpfuse.inference.model import Data, Model
 from gpfuse.kernels.domain import SOURCE
 
 _FEWEST_ROWS = 8
@@ -49,12 +50,17 @@ def _suspects(found: Fit) -> list[int]:
 
 
 def _standing_apart(without: Fit, held_out_errors: Array, suspects: Data) -> list[int]:
-    """The suspects above a clear gap in the sizes of the errors. A heavy tail has no gap, and is real."""
+    """The suspects above a clear gap in the sizes of their source's errors. A heavy tail has no gap, and is real."""
     misses = np.abs(suspects.y - without.posterior.predict_mean(suspects.X))
-    order = np.argsort(-misses)
-    following = np.maximum(np.append(misses[order[1:]], 0.0), np.abs(held_out_errors).max())
-    gaps = np.flatnonzero(misses[order] > _GAP * following)
-    return order[: gaps[-1] + 1].tolist() if len(gaps) else []
+    apart: list[int] = []
+    for source in np.unique(suspects.X[:, SOURCE]):
+        own = np.flatnonzero(suspects.X[:, SOURCE] == source)
+        order = own[np.argsort(-misses[own])]
+        largest_other = np.abs(held_out_errors[without.posterior.data.X[:, SOURCE] == source]).max(initial=0.0)
+        following = np.maximum(np.append(misses[order[1:]], 0.0), largest_other)
+        if len(gaps := np.flatnonzero(misses[order] > _GAP * following)):
+            apart += order[: gaps[-1] + 1].tolist()
+    return apart
 
 
 def _is_outlier(without: Fit, held_out_errors: Array, suspect: Data) -> bool:
@@ -81,31 +87,37 @@ def _is_outlier(without: Fit, held_out_errors: Array, suspect: Data) -> bool:
     return not at_edge.any() and not (np.abs(value - mean[0] - ripples) < 0.5 * miss).any()
 
 
-def _refit(found: Fit, rest: Data) -> Fit:
+def _refit(found: Fit, rest: Data, model_for: Callable[[Data], Model] | None) -> Fit:
     """Gross outliers have inflated the spread and the noise, so only after mild ones is the old fit a start."""
-    model = replace(found.model, domain=found.model.domain.for_output(rest.y))
-    is_mild = len(rest) > 200 and model.domain.output_variance > 0.9 * found.model.domain.output_variance
+    model = model_for(rest) if model_for else replace(found.model, domain=found.model.domain.for_output(rest.y))
+    is_mild = len(rest) > 200 and rest.y.var() > 0.9 * found.posterior.data.y.var()
     return fit(model, rest, start=found.start_for(model) if is_mild else None)
 
 
-def without_outliers(found: Fit) -> Fit:
-    """The same model, refitted without the rows that are gross outliers."""
+def without_outliers(
+    found: Fit, model_for: Callable[[Data], Model] | None = None, trusted: Collection[int] = ()
+) -> Fit:
+    """The same model, refitted without the rows that are gross outliers.
+
+    A model of several sources needs `model_for` to scale it to the remaining rows. Rows of `trusted` sources stay.
+    """
     for _ in range(_ROUNDS):
         data = found.posterior.data
         suspects = _suspects(found) if len(data) >= _FEWEST_ROWS and data.y.any() else []
+        is_judged = np.bincount(sources := data.X[:, SOURCE].astype(int)) >= _FEWEST_ROWS
+        suspects = [row for row in suspects if is_judged[sources[row]] and sources[row] not in trusted]
         if not suspects:
             break
         progress.report("checking for outliers")
         rest = data.take(np.delete(np.arange(len(data)), suspects))
-        without = _refit(found, rest)
+        without = _refit(found, rest, model_for)
         errors = rest.y - without.posterior.leave_one_out()[0]
         apart = _standing_apart(without, errors, data.take(np.array(suspects)))
         outliers = [suspects[at] for at in apart if _is_outlier(without, errors, data.take(np.array([suspects[at]])))]
         if not outliers:
             break
-        found = (
-            without
-            if len(outliers) == len(suspects)
-            else _refit(found, data.take(np.delete(np.arange(len(data)), outliers)))
-        )
+        if len(outliers) == len(suspects):
+            found = without
+        else:
+            found = _refit(found, data.take(np.delete(np.arange(len(data)), outliers)), model_for)
     return found
