@@ -16,6 +16,7 @@ from gpfuse.report.style import (
 from gpfuse.report.view import place, positions
 from gpfuse.search import candidates, learning
 from gpfuse.search.dimensions import Real
+from gpfuse.search.failures import success_odds
 from gpfuse.study.study import Study
 
 _CURVE_POINTS, _ROBUST_POINTS = 200, 41
@@ -26,12 +27,15 @@ class Prospects:
 
     def __init__(self, study: Study) -> None:
         if (outlook := checked_study(study).outlook()) is None:
-            raise InputError("The acquisition needs at least two finished runs on the target.")
+            raise InputError(
+                "The acquisition needs at least two finished runs on the target, and one within the space."
+            )
         self._study, self._outlook, rng = study, outlook, np.random.default_rng(0)
         self._cloud = rng.permutation(candidates.scattered(study.space, learning.CANDIDATES, rng))[
             : learning.CANDIDATES
         ]
-        self._success, self.has_best = outlook.success(outlook.history.target), study.goal.aim != "learn"
+        self._success = success_odds(study.space.inputs, outlook.history, outlook.history.target, rng=None)
+        self.has_best = study.goal.aim != "learn"
         if study.uncertainty:
             robust = study.uncertainty.robust
             self._through, best, _ = robust.leader(outlook)
@@ -45,10 +49,10 @@ class Prospects:
             self.has_best = study.best is not None
             is_gain = study.acquisition in ("log_ei", "thompson")
             self.label = ("expected improvement" if is_gain else "worth") if self.has_best else "chance of feasibility"
-        if self.has_best:
-            self._through = study.space.encode({name: [x] for name, x in study.best.params.items()}, 1)[0]
+        if self.has_best and (confirmed := study.best):
+            self._through = study.space.encode({name: [x] for name, x in confirmed.params.items()}, 1)[0]
         else:
-            self._through = self._cloud[self._worth(self._cloud).argmax()]
+            self._through = self._cloud[(self._worth(self._cloud) + self._success(self._cloud)).argmax()]
 
     def _log_variance_reductions(self, X: Array) -> Array:
         target, posterior = self._outlook.objective.target, self._outlook.hopes(0.0)[0]

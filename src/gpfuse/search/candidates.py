@@ -6,9 +6,8 @@ from scipy.spatial.distance import cdist, pdist
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.kernels.domain import FIRST_INPUT, point_keys
-from gpfuse.search.space import Space
+from gpfuse.search.space import SAME_POINT, Space
 
-_SAME_POINT = 1e-9
 _MOST_DRAWS = 200_000
 
 
@@ -18,7 +17,7 @@ def gaps(X: Array, others: Array) -> Array:
 
 
 def is_new(space: Space, X: Array, used: Array) -> np.ndarray:
-    return gaps(X, used) > _SAME_POINT if space.real_columns else ~np.isin(point_keys(X), point_keys(used))
+    return gaps(X, used) > SAME_POINT if space.real_columns else ~np.isin(point_keys(X), point_keys(used))
 
 
 def scattered(space: Space, count: int, rng: np.random.Generator) -> Array:

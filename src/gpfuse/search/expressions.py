@@ -1,6 +1,12 @@
-"""Objectives and constraints as text, such as `cl / cd` and `cm >= -0.08`. Nothing here reaches `eval`."""
+"""Objectives and constraints as text, such as `cl / cd` and `cm >= -0.08`. Nothing here reaches `eval`.
+
+A name is any word, Python's keywords included, or any text in backticks. A heading such as "Sag (mm)" needs no
+backticks where it is the whole objective or a whole side of a comparison. All arithmetic is in floating point.
+"""
 
 import ast
+import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,15 +29,63 @@ _OPERATORS = {
 }
 _SYNTAX = (ast.BinOp, ast.UnaryOp, ast.Name, ast.Load, *_OPERATORS)
 _LONGEST = 1000
+# Evaluation is recursive, and must stay well within Python's stack.
+_DEEPEST = 200
+# Two sides that differ by less than this share are equal but for rounding, as 0.1 + 0.2 and 0.3 are.
+ROUNDING = 4 * sys.float_info.epsilon
+
+_NAME = re.compile(r"`[^`]+`|(?<![\w.])[^\W\d]\w*")
+_HEADING = re.compile(r"(?P<words>[^\W\d]\w*(?: +\w+)*)(?: *%| +\([^()`]+\)| *\[(?!\d+\])[^\[\]`]+\])?")
+_LOGICAL_WORDS = {"and", "or", "not", "if", "else"}
+
+
+def _quoted_if_heading(side: str) -> str:
+    heading = _HEADING.fullmatch(side.strip())
+    if heading is None or heading[0].isidentifier():
+        return side
+    if heading["words"] in _FUNCTIONS or _LOGICAL_WORDS.intersection(heading["words"].split()):
+        return side
+    return f"`{heading[0]}`"
+
+
+def _depth(tree: ast.AST) -> int:
+    depth, level = 0, [tree]
+    while level:
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        depth += 1
+    return depth
 
 
 def _parse(text: str) -> ast.expr:
+    """Python parses the text with a placeholder for each name; the tree gets the names back as they were written."""
+    written: dict[str, str] = {}
+
+    def placeholder(name: re.Match[str]) -> str:
+        key = f"name{len(written)}"
+        written[key] = name[0]
+        return key
+
     try:
         if not isinstance(text, str) or len(text) > _LONGEST:
             raise SyntaxError(f"it must be text of at most {_LONGEST} characters")
-        return ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read the expression {text!r:.80}: {getattr(error, 'msg', error)}.") from None
+        quoted = text if "`" in text else "".join(map(_quoted_if_heading, re.split(r"([<>]=?)", text)))
+        tree = ast.parse(_NAME.sub(placeholder, quoted).strip(), mode="eval").body
+        if _depth(tree) > _DEEPEST:
+            raise RecursionError
+    except (RecursionError, MemoryError):
+        raise InputError(f"The expression {text!r:.40} is more than {_DEEPEST} operations deep; simplify it.") from None
+    except (SyntaxError, ValueError) as error:
+        cause = getattr(error, "msg", str(error)).partition(". ")[0]
+        raise InputError(
+            f"Cannot read the expression {text!r:.80}: {cause}; put a name that is not one word in `backticks`."
+        ) from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = written.get(node.id, node.id)
+        number = node.value if isinstance(node, ast.Constant) else None
+        if isinstance(number, int | float) and number > sys.float_info.max:
+            raise InputError(f"The expression {text!r:.40} has a number beyond 1e308; use a smaller one.")
+    return tree
 
 
 def _is_allowed(node: ast.AST) -> bool:
@@ -41,35 +95,66 @@ def _is_allowed(node: ast.AST) -> bool:
 
 
 class Expression:
-    """Arithmetic on named numbers or arrays."""
+    """Arithmetic on named numbers or arrays. `names` holds those that it reads, and calling it gives its value."""
 
     def __init__(self, text: str, tree: ast.expr | None = None) -> None:
-        self.text, self._tree = text, tree or _parse(text)
+        self._tree = tree or _parse(text)
         nodes = list(ast.walk(self._tree))
         if not all(map(_is_allowed, nodes)):
-            raise InputError(f"{text!r} may hold only names, numbers, + - * / ** and {', '.join(_FUNCTIONS)}.")
+            raise InputError(
+                f"{text!r:.80} may hold only names, numbers, + - * / ** and {', '.join(_FUNCTIONS)}; "
+                "put a name that is not one word in `backticks`."
+            )
         called = [node.func for node in nodes if isinstance(node, ast.Call)]
-        self.names = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
-        self._evaluator = SimpleEval(_OPERATORS, _FUNCTIONS)
+        self._written = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
+        self.names = {name.strip("`") for name in self._written}
+        self.text = self._tree.id.strip("`") if isinstance(self._tree, ast.Name) else text
+        for node in nodes:  # NumPy would keep whole numbers whole, and wrap them at 2⁶³
+            if isinstance(node, ast.Constant) and isinstance(node.value, int):
+                node.value = float(node.value)
+
+    def _evaluate(self, tree: ast.expr, values: Mapping[str, Any]) -> Any:
+        if isinstance(tree, ast.Name):
+            return np.float64(values[tree.id.strip("`")])
+        if isinstance(tree, ast.Constant):
+            return tree.value
+        # An evaluator holds its names, so threads cannot share one.
+        names = {name: np.float64(values[name.strip("`")]) for name in self._written}
+        with np.errstate(all="ignore"):  # a result that is not finite is a failed run
+            return SimpleEval(_OPERATORS, _FUNCTIONS, names).eval(self.text, tree)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        if isinstance(self._tree, ast.Name):
-            return values[self._tree.id]
-        self._evaluator.names = values
-        with np.errstate(all="ignore"):  # a result that is not finite is a failed run
-            return self._evaluator.eval(self.text, self._tree)
+        return self._evaluate(self._tree, values)
+
+
+class Margin(Expression):
+    """By how much one comparison holds: at least zero where it does, and below zero where it does not."""
+
+    def __init__(self, text: str, larger: ast.expr, smaller: ast.expr, is_strict: bool) -> None:
+        super().__init__(text, ast.BinOp(larger, ast.Sub(), smaller))
+        self._sides = larger, smaller
+        self._at_equality = -sys.float_info.min if is_strict else 0.0
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        larger, smaller = (self._evaluate(side, values) for side in self._sides)
+        with np.errstate(all="ignore"):
+            margin = larger - smaller
+            is_equal = (margin == 0) | (abs(margin) < ROUNDING * abs(larger))
+        return np.where(is_equal, self._at_equality, margin)[()]
 
 
 def margins(constraint: str) -> list[Expression]:
-    """An expression for each comparison in it, which is at least zero where that holds."""
+    """A `Margin` for each comparison in a constraint such as "0 <= gap <= 0.1"."""
     tree = _parse(constraint)
     if not isinstance(tree, ast.Compare) or not all(
         isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in tree.ops
     ):
-        raise InputError(f"The constraint {constraint!r} must compare with <= or >=, as in 'cm >= -0.08'.")
-    sides, found = [tree.left, *tree.comparators], []
-    for left, op, right in zip(sides, tree.ops, sides[1:], strict=False):
+        raise InputError(f"The constraint {constraint!r:.80} must compare with <= or >=, as in 'cm >= -0.08'.")
+    sides = [tree.left, *tree.comparators]
+    comparisons = list(zip(sides, tree.ops, sides[1:], strict=False))
+    texts = [ast.unparse(ast.Compare(left, [op], [right])) for left, op, right in comparisons]
+    found: list[Expression] = []
+    for text, (left, op, right) in zip(texts, comparisons, strict=True):
         larger, smaller = (left, right) if isinstance(op, ast.Gt | ast.GtE) else (right, left)
-        text = ast.unparse(ast.Compare(left, [op], [right]))
-        found.append(Expression(text, ast.BinOp(larger, ast.Sub(), smaller)))
+        found.append(Margin(text, larger, smaller, is_strict=isinstance(op, ast.Lt | ast.Gt)))
     return found

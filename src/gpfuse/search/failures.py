@@ -57,8 +57,8 @@ def _log_odds(mean: Array, std: Array, limit: float, scatter: float) -> Scores:
     return score, by_mean, by_width * std / width
 
 
-def _classifier(inputs: tuple[Input, ...], X: Array, signs: Array, rng: np.random.Generator) -> Criterion:
-    """One of the candidates, drawn by how well it predicts the runs left out."""
+def _classifier(inputs: tuple[Input, ...], X: Array, signs: Array, rng: np.random.Generator | None) -> Criterion:
+    """One of the candidates, drawn by how well it predicts the runs left out; without `rng`, the best."""
     spans, root = np.array([each.span for each in inputs]), len(inputs) ** 0.5
     plane = Linear(0.3 * root * spans, variance=1.0) + Constant(1.0)
     models = [
@@ -67,23 +67,24 @@ def _classifier(inputs: tuple[Input, ...], X: Array, signs: Array, rng: np.rando
     ]
     priors = np.array([Covariance(model, model.space.start).matrix(X, X) for model in models])
     precisions, values, scores = _propagate(priors, signs, np.array([scatter for _, scatter in _CANDIDATES]))
-    best = int(np.argmax(scores + rng.gumbel(size=len(scores))))
+    best = int(np.argmax(scores if rng is None else scores + rng.gumbel(size=len(scores))))
     X[:, KNOWN_VARIANCE] = 1 / precisions[best]
     latent = ExactPosterior(models[best], models[best].space.start, Data(X, values[best]), jitter_for(len(X)))
     return Criterion(latent, partial(_log_odds, scatter=_CANDIDATES[best][1]), 0.0, 0)
 
 
-def success_odds(inputs: tuple[Input, ...], history: History, source: int, rng: np.random.Generator) -> Worth:
+def success_odds(inputs: tuple[Input, ...], history: History, source: int, rng: np.random.Generator | None) -> Worth:
     """The odds, and a veto where they are poor.
 
     The odds alone are too mild: nothing is ever learned of the objective where runs fail, so its promise
-    there stays large enough to outweigh them.
+    there stays large enough to outweigh them. Without `rng` nothing is left to chance: no run is bold, and the
+    veto is the mildest that the search uses.
     """
     failed, done = history.of(source) & history.failed, history.of(source) & history.done
     if not failed.any() or not done.any():
         return Worth([])
     failures, successes = history.X[failed], history.X[done]
-    if rng.random() < min(_BOLD_RUNS_PER_FAILURE / len(failures), _MOST_BOLD):
+    if rng is not None and rng.random() < min(_BOLD_RUNS_PER_FAILURE / len(failures), _MOST_BOLD):
         return Worth([], lambda points: gaps(points, failures) < _REPEAT * gaps(points, successes))
     # Of many runs, those nearest to the other kind mark the edge.
     failures, successes = (
@@ -92,5 +93,5 @@ def success_odds(inputs: tuple[Input, ...], history: History, source: int, rng: 
     )
     X, signs = at_source(np.vstack([failures, successes]), 0), np.repeat([1.0, -1.0], [len(failures), len(successes)])
     odds = Worth([_classifier(inputs, X, signs, rng)])
-    least = np.median(odds(successes)) + np.log(rng.uniform(*_CAUTION))
+    least = np.median(odds(successes)) + np.log(_CAUTION[0] if rng is None else rng.uniform(*_CAUTION))
     return Worth(odds.criteria, lambda points: odds(points) < least)

@@ -29,9 +29,9 @@ class Beliefs(NamedTuple):
     """What a search assumes of its outputs."""
 
     inputs: tuple[Input, ...]
-    noise: float | None
     has_scatter: bool
     """In a table of candidates the columns rarely explain everything, and the rest is signal, not noise."""
+    noise: float | None = None
 
 
 class SearchModel(NamedTuple):
@@ -111,7 +111,7 @@ def fit_model(beliefs: Beliefs, X: Array, y: Array, target: int, rng: np.random.
         if rows.sum() < 2 or not np.ptp(y[rows]) or not np.ptp(y[is_own]):
             continue
         levels = {source: _alone(beliefs, _centred(X[rows], y[rows])), **useful}
-        if levels[source].posterior.noise(X[:1])[0] > 0.5 * y[rows].var():  # it is mostly noise
+        if levels[source].posterior.noise(at_source(X[rows][:1], 0))[0] > 0.5 * y[rows].var():  # it is mostly noise
             continue
         joint = _jointly(beliefs, [*levels.values(), alone])
         given_the_cheap = joint.evidence - sum(level.evidence for level in levels.values())

@@ -30,25 +30,34 @@ _LOCAL_EVERY = 3
 _CLOSING_SHARE = 0.15
 _EXHAUSTED_GAIN = 1e-11
 _MOST_ROUNDING = 1e-6
+# On the unit cube: an exact run this close to another teaches the model next to nothing.
+_NEAR_REPEAT = 2e-4
+# Beyond this distance from the best run, values show the objective's relief rather than the floor of its valley.
+_AWAY = 0.05
+# Over the objective's relief: the noise below which runs are exact, and the gain that is worth a near repeat at a
+# spot that one, two, or more runs crowd already.
+_EXACT_NOISE = 1e-2
+_LEAST_REFINEMENTS = 1e-10, 1e-8, 1e-6
+# An ordinary objective's spread is within this multiple of its relief.
+_MOST_SPREAD = 1e3
 
 
 @dataclass(frozen=True)
 class Optimiser:
     space: Space
     acquisition: Any
-    noise: float | None
 
     @property
     def _may_compress(self) -> bool:
-        """A known noise and a user's utility are in the objective's own units."""
-        return not self.noise and not callable(self.acquisition)
+        """A user's utility is in the objective's own units."""
+        return not callable(self.acquisition)
 
     def outlook(self, history: History, rng: np.random.Generator, may_compress: bool = False) -> Outlook:
         if len(history.X) > _MOST_MODELLED_RUNS:  # the best runs, the unfinished ones and a sample of the rest
             rank = np.argsort(np.argsort(np.nan_to_num(history.values, nan=-np.inf)))
             priority = np.where(rank < _MOST_MODELLED_RUNS / 2, 0, rng.random(len(rank))) - history.of(history.target)
             history = history.take(np.sort(np.argsort(priority)[:_MOST_MODELLED_RUNS]))
-        return Outlook(Beliefs(self.space.inputs, self.noise, self.space.table is not None), history, rng, may_compress)
+        return Outlook(Beliefs(self.space.inputs, self.space.table is not None), history, rng, may_compress)
 
     def propose(
         self, history: History, affordable: list[int], left: float, rng: np.random.Generator
@@ -65,7 +74,7 @@ class Optimiser:
             whole = np.zeros(len(self.space.real_columns)), np.ones(len(self.space.real_columns))
             outlook = self.outlook(history, rng, self._may_compress)
             proposal = self._best_run(outlook, history, sources, whole, rng)
-            if proposal is not None and proposal.gain < _rounding_gain(outlook) and self.space.listed is None:
+            if proposal is not None and proposal.gain <= _rounding_gain(outlook) and self.space.listed is None:
                 # The model sees nothing more, so test it where it has the least to go on.
                 cloud = candidates.scattered(self.space, _SCATTERED, rng)
                 gaps = candidates.gaps(cloud, history.X) * np.exp(outlook.success(history.target)(cloud))
@@ -87,7 +96,7 @@ class Optimiser:
             else replace(e, low=centre[e.column] - reach[e.column], high=centre[e.column] + reach[e.column])
             for e in space.inputs
         )
-        outlook = Outlook(Beliefs(inputs, self.noise, False), near, rng, self._may_compress)
+        outlook = Outlook(Beliefs(inputs, False), near, rng, self._may_compress)
         half = 0.5 * reach[space.real_columns]
         box = np.clip([centre[space.real_columns] - half, centre[space.real_columns] + half], 0, 1)
         return self._best_run(outlook, history, sources, (box[0], box[1]), rng)
@@ -136,8 +145,10 @@ class Optimiser:
             return None
         _, source, point = max(offers, key=lambda offer: offer[0])
         is_gain = self.acquisition == "log_ei" and len(outlook.leaders[0])
-        spread = history.values[history.done & history.of(target)].std() / outlook.unit
-        return Proposal(point, source, math.exp(min(scores.max(), 700)) / spread if is_gain and spread else math.inf)
+        spread = _spread(history, outlook.leaders[0][:1]) / outlook.unit if is_gain else 0.0
+        if space.real_columns and _is_idle_repeat(outlook, history, point, source):
+            return Proposal(point, source, 0.0)
+        return Proposal(point, source, math.exp(min(scores.max(), 700)) / spread if spread else math.inf)
 
     def _drawn(self, outlook: Outlook, worth: Worth, pool: Array, rng: np.random.Generator) -> Array:
         """Thompson sampling: the least point of one draw, among those that a draw finds feasible."""
@@ -147,6 +158,40 @@ class Optimiser:
         draw = first.posterior.sample(at_source(pool, first.source), 1, rng)[:, 0]
         odds = Worth(limits, worth.veto)(pool)
         return pool[[np.argmin(np.where(odds >= odds.max() + math.log(rng.random()), draw, np.inf))]]
+
+
+def _is_idle_repeat(outlook: Outlook, history: History, point: Array, source: int) -> bool:
+    """Whether it all but repeats an exact run, and only the model's rounding error speaks for it.
+
+    Next to the best run, a run is still worth making if the model's mean is better there: that gives the last digits.
+    The more runs crowd that spot already, the better it must be.
+    """
+    point, (leaders, means) = point[None], outlook.leaders
+    crowd = int((candidates.gaps(history.X[history.of(source)], point) < _NEAR_REPEAT).sum())
+    if not len(leaders) or not crowd:
+        return False
+    model, relief = outlook.objective, _relief(history, leaders[:1]) / outlook.unit
+    if model.posterior.noise(at_source(point, model.target))[0] > (_EXACT_NOISE * relief) ** 2:
+        return False
+    (mean, _), (variance, jitter) = outlook.predict(np.vstack([point, leaders[:1]]))
+    # The first near repeat has the benefit of the doubt.
+    doubt = max(variance - jitter, 0.0) ** 0.5 if crowd == 1 else 0.0
+    gain = (outlook.hopes(means[0])[1] - mean + doubt) * outlook.feasibility(point)[0]
+    return bool(gain <= _LEAST_REFINEMENTS[min(crowd, len(_LEAST_REFINEMENTS)) - 1] * relief)
+
+
+def _spread(history: History, best: Array) -> float:
+    """The values' standard deviation, unless they span so many decades that any gain would look negligible."""
+    spread = float(history.values[history.done & history.of(history.target)].std())
+    return min(spread, _MOST_SPREAD * _relief(history, best) or spread)
+
+
+def _relief(history: History, best: Array) -> float:
+    """How much the objective varies away from the best point. Unlike the spread, a few huge values do not set it."""
+    own = history.take(history.done & history.of(history.target))
+    distances = candidates.gaps(own.X, best)
+    heights = np.abs(own.values - own.values[distances.argmin()])[distances > _AWAY]
+    return float(np.quantile(heights, 0.25, method="lower")) if len(heights) else 0.0
 
 
 def _rounding_gain(outlook: Outlook) -> float:

@@ -25,19 +25,22 @@ class Outlook:
 
     def __init__(self, beliefs: Beliefs, history: History, rng: np.random.Generator, may_compress: bool) -> None:
         self.beliefs, self.history, self._rng = beliefs, history, rng
-        self.objective = self._fit(history.values)
+        self.objective = self._fit(history.values, 0)
         self.unit = 1.0
         """Of the model's values near the best, in the objective's."""
-        if may_compress and len(self.objective.places) == 1:
+        is_noise_known = (history.variances[:, 0] > 0).any()  # and so in the objective's own units
+        if may_compress and not is_noise_known and len(self.objective.places) == 1:
             self._try_compressing()
         self._limits = []
-        for margins in history.margins.T:  # as quantities that must stay below a limit
-            model = self._fit(-margins)
+        for column, margins in enumerate(history.margins.T, 1):  # as quantities that must stay below a limit
+            model = self._fit(-margins, column)
             self._limits.append(Criterion(model.posterior, log_probability, -model.offset, model.target))
 
-    def _fit(self, values: Array) -> SearchModel:
+    def _fit(self, values: Array, column: int) -> SearchModel:
+        """`column` is that of the quantity's noise in the history."""
         done = self.history.done
-        return fit_model(self.beliefs, self.history.X[done], values[done], self.history.target, self._rng)
+        X, noise = self.history.with_noise(column)
+        return fit_model(self.beliefs._replace(noise=noise), X[done], values[done], self.history.target, self._rng)
 
     def _try_compressing(self) -> None:
         """A few huge values hide the shape of the valley; their logarithm does not. The evidence decides."""
@@ -48,7 +51,8 @@ class Outlook:
         if len(heights) < 6 or not 0 < _SKEW * np.median(heights) < heights.mean():
             return
         compressed = np.log1p(heights / unit)
-        model = fit_model(self.beliefs, history.X, compressed, history.target, self._rng)
+        beliefs = self.beliefs._replace(noise=history.with_noise(0)[1])
+        model = fit_model(beliefs, history.X, compressed, history.target, self._rng)
         if model.evidence - compressed.sum() - len(heights) * np.log(unit) > self.objective.evidence:
             self.objective, self.unit = model, unit
 
@@ -63,7 +67,7 @@ class Outlook:
     def leaders(self) -> tuple[Array, Array]:
         """The points run so far that are feasible, or on a cheap source probably so, and their means, best first."""
         history = self.history
-        is_useful = np.isin(history.X[:, SOURCE], list(self.objective.places)) & history.done
+        is_useful = np.isin(history.X[:, SOURCE], list(self.objective.places)) & history.done & history.inside
         is_own = history.of(history.target)
         rows = history.feasible & is_own
         if (cheap := is_useful & ~is_own).any():
@@ -84,7 +88,7 @@ class Outlook:
         X[:, SOURCE] = [model.places[source] for source in X[:, SOURCE]]
         X[:, KNOWN_VARIANCE] = 0.0  # or, under noise, a whole batch would go to one spot
         expected, on_target = model.posterior.predict_mean(X), self.predict(X)[0]
-        is_hopeful = ~failed & (self.feasibility(X) > 0.5)
+        is_hopeful = ~failed & history.inside[rows] & (self.feasibility(X) > 0.5)
         return model.posterior.condition(Data(X, expected)), min(best, on_target[is_hopeful].min(initial=best))
 
     def success(self, source: int) -> Worth:

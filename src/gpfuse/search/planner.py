@@ -39,7 +39,6 @@ def _share_left(after_this_run: float, target_cost: float, budget: float) -> flo
 class Planner:
     space: Space
     acquisition: Any
-    noise: float | None
     first_runs: int | None
     seed: int
     robust: Robust | None = None
@@ -53,9 +52,9 @@ class Planner:
         broad = [max(min(5 * inputs + 4, 60, int(share / cost)), 3) for cost in costs[:-1]]
         return [*broad, own]
 
-    def propose(self, history: History, spent: float, budget: float) -> Proposal:
-        """It depends only on the seed and the runs, in any order. `spent` counts pending runs too."""
-        rng, costs, target = np.random.default_rng([self.seed, len(history.X)]), history.costs, history.target
+    def propose(self, history: History, spent: float, budget: float, number: int) -> Proposal:
+        """It depends only on the seed, its own `number` and the runs, in any order. `spent` counts pending runs too."""
+        rng, costs, target = np.random.default_rng([self.seed, number]), history.costs, history.target
         history = history.take(canonical_order(Data(history.X, history.values), self.space.inputs))
         remaining = budget * (1 + _ROUNDING) - spent
         if remaining < costs[target]:
@@ -67,51 +66,52 @@ class Planner:
         if target and not self.first_runs and self._cheap_runs_help(history, sizes[-1], rng):
             wanted_sizes[-1] = min(sizes[-1], _FIRST_RUNS_WITH_HELP)
         for source in affordable:
-            used, finished = history.X[history.of(source)], (history.done & history.of(source)).sum()
-            if len(used) < wanted_sizes[source] or (source == target and finished < 2):
+            used, own = history.X[history.of(source)], history.of(source) & history.inside
+            is_short = own.sum() < wanted_sizes[source]
+            if is_short or (source == target and (history.done & own).sum() < 2):
                 # Every source starts with the same few points, which shows the links soonest.
                 shared = min(_FIRST_RUNS_WITH_HELP, sizes[source]) if target else 0
                 parts = (size for size in (shared, sizes[source] - shared) if size)
                 design = np.vstack([candidates.latin_design(self.space, size, self.seed) for size in parts])
                 design = design[candidates.is_new(self.space, design, history.X[history.failed])]
-                wanted = design if len(used) < wanted_sizes[source] else design[:0]
+                wanted = design if is_short else design[:0]
                 if (point := candidates.filling_point(self.space, wanted, used, history.X, rng)) is not None:
                     return Proposal(point, source)
         proposal = None
         if (history.done & history.of(target)).any():
             if self.acquisition in learning.METHODS:
                 proposal = self._learn(history, affordable, rng)
-            elif self.robust is not None:
-                proposal = self.robust.propose(self.space, self.optimiser.outlook(history, rng), affordable, rng)
-            else:
+            elif self.robust is None:
                 left = _share_left(remaining - costs[target], costs[target], budget)
                 proposal = self.optimiser.propose(history, affordable, left, rng)
+            elif history.feasible.any():
+                proposal = self.robust.propose(self.space, self.optimiser.outlook(history, rng), affordable, rng)
         if proposal is None:
             raise NothingToRun("space exhausted")
         return proposal
 
     def _cheap_runs_help(self, history: History, design_size: int, rng: np.random.Generator) -> bool:
         """While they do, they stand in for most of the target's first design."""
-        own = history.of(history.target)
+        own = history.of(history.target) & history.inside
         if not _FIRST_RUNS_WITH_HELP <= own.sum() < design_size or (history.done & own).sum() < 2:
             return True
         return len(self.optimiser.outlook(history, rng).objective.places) > 1
 
     @property
     def optimiser(self) -> Optimiser:
-        return Optimiser(self.space, self.acquisition, self.noise)
+        return Optimiser(self.space, self.acquisition)
 
     def _learn(self, history: History, affordable: list[int], rng: np.random.Generator) -> Proposal | None:
         """Here the model is the product, so it is the default one, with its search and its averaging."""
         known = [source for source in range(history.target + 1) if (history.done & history.of(source)).any()]
-        X = history.X.copy()
+        X, noise = history.with_noise(0)
         X[:, SOURCE] = np.searchsorted(known, X[:, SOURCE])
         y, domains = history.values.copy(), []
         for source in known:
             rows = history.done & history.of(source)
             y[rows] -= y[rows].mean()
             domains.append(Domain(self.space.inputs, 1.0).for_output(y[rows]))
-        recipe = Recipe(noise=None if self.noise is None else Known(self.noise), outliers=False, seed=self.seed)
+        recipe = Recipe(noise=None if noise is None else Known(noise), outliers=False, seed=self.seed)
         posterior = fit_sources("auto", (recipe,) * len(known), domains, Data(X, y).take(history.done))[0]
         cloud = rng.permutation(candidates.scattered(self.space, learning.CANDIDATES, rng))
         runs, worth = [], []

@@ -60,8 +60,8 @@ class Robust:
         return Z.mean(axis=1), Z.std(axis=1)
 
     def leader(self, outlook: Outlook) -> tuple[Array, float, float]:
-        """Of the designs that were run, the one with the least Z; and Z's mean and standard deviation there."""
-        designs = self._shortlist(outlook, outlook.history.X[outlook.history.done])
+        """Of the allowed designs that were run, the one with the least Z; and Z's mean and deviation there."""
+        designs = self._shortlist(outlook, outlook.history.X[outlook.history.feasible])
         means, stds = self.moments(outlook, designs)
         best = int(means.argmin())
         return designs[best], means[best], stds[best]

@@ -1,26 +1,28 @@
 """Where a search may go. Inside, a point is a row of X (see `kernels.domain`) on the unit cube."""
 
 import math
-import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.estimators.encoding import Encoder
 from gpfuse.estimators.frames import is_frame
 from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, Input
-from gpfuse.search.dimensions import Category, Integer, Real, dimension_from
-from gpfuse.search.expressions import Expression
+from gpfuse.search.dimensions import Category, Integer, Real, dimension_from, is_usable_number, shown
+from gpfuse.search.expressions import ROUNDING, Expression
 
 Params = dict[str, Any]
 Allowed = Expression | Callable[[Params], bool]
 
 _MOST_LISTED_POINTS = 20_000
 _MOST_CANDIDATES = 1_000_000
+# On the unit cube: points that are closer than this differ only by rounding.
+SAME_POINT = 1e-9
 
 
 def _from_table(table: Any) -> dict[str, Real | Category]:
@@ -63,14 +65,16 @@ class Space:
         X = self._blank(rows)
         for each, kind in self._pairs:
             if isinstance(kind, Category):
-                X[:, each.columns] = np.array([*map(str, columns[each.name])])[:, None] == np.array(each.categories)
+                X[:, each.columns] = np.array([*map(str, columns[each.name])], dtype=str)[:, None] == np.array(
+                    each.categories
+                )
             else:
                 X[:, each.column] = kind.to_unit(columns[each.name])
         return X
 
     def _columns(self, X: Array) -> dict[str, np.ndarray]:
         return {
-            each.name: np.array(kind.choices, dtype=object)[X[:, each.columns].argmax(axis=1)]
+            each.name: np.fromiter(kind.choices, dtype=object)[X[:, each.columns].argmax(axis=1)]
             if isinstance(kind, Category)
             else kind.from_unit(X[:, each.column])
             for each, kind in self._pairs
@@ -78,9 +82,7 @@ class Space:
 
     def decode(self, X: Array) -> list[Params]:
         if self.table is not None:  # the user's own numbers, not their images after scaling there and back
-            every = self._table_points[:, FIRST_INPUT:]
-            rows = [int(np.abs(every - point[FIRST_INPUT:]).sum(axis=1).argmin()) for point in X]
-            return self.table.iloc[rows].to_dict("records")
+            return self.table.iloc[self._table_tree.query(X[:, FIRST_INPUT:])[1]].to_dict("records")
         return _records(self._columns(X))
 
     def checked(self, params: Mapping[str, Any]) -> Params:
@@ -91,30 +93,62 @@ class Space:
                 raise InputError(f"The run has no value for the input {name!r}.")
             value = params[name]
             if isinstance(kind, Category):
-                if not (same := [c for c in kind.choices if c == value or str(c) == str(value)]):
+                if not (same := kind.matching(value)):
                     raise InputError(
                         f"{value!r} is not one of {name}'s categories, {', '.join(map(str, kind.choices))}."
                     )
                 result[name] = same[0]
-            elif not isinstance(value, numbers.Real) or not math.isfinite(value) or (kind.log and value <= 0):
+            elif not is_usable_number(value) or (kind.log and value <= 0):
                 raise InputError(
-                    f"The input {name!r} must be a {'positive' if kind.log else 'finite'} number, not {value!r}."
+                    f"The input {name!r} must be a {'positive' if kind.log else 'finite'} number, not {shown(value)}."
                 )
             elif isinstance(kind, Integer) and value % 1:
                 raise InputError(f"The input {name!r} must be a whole number, not {value!r}.")
             else:
-                result[name] = int(float(value)) if isinstance(kind, Integer) else float(value)
+                result[name] = int(value) if isinstance(kind, Integer) else float(value)
         return result
 
-    def is_allowed(self, X: Array) -> np.ndarray:
-        holds = np.ones(len(X), dtype=bool)
-        columns = self._columns(X) if self.allowed else {}
+    def _meets_constraints(self, columns: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
+        holds = np.ones(rows, dtype=bool)
         for rule in self.allowed:
             if isinstance(rule, Expression):
                 holds &= rule({name: columns[name].astype(float) for name in rule.names}) >= 0
             else:
                 holds &= np.array([bool(rule(params)) for params in _records(columns)], dtype=bool)
         return holds
+
+    def is_allowed(self, X: Array) -> np.ndarray:
+        """Which of these points, all within the bounds, meet the constraints on the inputs."""
+        if not self.allowed:
+            return np.ones(len(X), dtype=bool)
+        if self.table is None:
+            return self._meets_constraints(self._columns(X), len(X))
+        return self._allowed_candidates[self._table_tree.query(X[:, FIRST_INPUT:])[1]]
+
+    def contains(self, points: Sequence[Params], unbounded: Collection[str] = ()) -> np.ndarray:
+        """Which of a user's points the search could have chosen itself. `unbounded` inputs may have any value."""
+        columns = {name: np.fromiter((point[name] for point in points), dtype=object) for name in self.dimensions}
+        inside = np.ones(len(points), dtype=bool)
+        if self.table is not None and len(points):
+            X = self.encode(columns, len(points))
+            inside = np.isfinite(self._table_tree.query(X[:, FIRST_INPUT:], distance_upper_bound=SAME_POINT)[0])
+        for name, kind in self.dimensions.items():
+            if isinstance(kind, Real) and name not in unbounded:
+                low, high = kind.low - ROUNDING * abs(kind.low), kind.high + ROUNDING * abs(kind.high)
+                inside &= (low <= columns[name]) & (columns[name] <= high)
+        # A user's function may not be defined beyond the bounds.
+        within = {name: column[inside] for name, column in columns.items()}
+        inside[inside] = self._meets_constraints(within, int(inside.sum()))
+        return inside
+
+    @cached_property
+    def _table_tree(self) -> KDTree:
+        return KDTree(self._table_points[:, FIRST_INPUT:], balanced_tree=False)
+
+    @cached_property
+    def _allowed_candidates(self) -> np.ndarray:
+        assert self.table is not None
+        return self._meets_constraints({name: self.table[name].to_numpy() for name in self.dimensions}, len(self.table))
 
     @cached_property
     def _table_points(self) -> Array:
@@ -125,17 +159,16 @@ class Space:
     def listed(self) -> Array | None:
         """Every allowed point, if they are few enough to list."""
         if self.table is not None:
-            points = self._table_points
-        else:
-            counts = [len(k.choices) if isinstance(k, Category) else int(k.high - k.low + 1) for _, k in self._pairs]
-            if self.real_columns or math.prod(counts) > _MOST_LISTED_POINTS:
-                return None
-            grid = np.indices(counts).reshape(len(counts), -1)
-            columns = {
-                each.name: np.array(each.categories)[codes] if isinstance(kind, Category) else kind.low + codes
-                for (each, kind), codes in zip(self._pairs, grid, strict=True)
-            }
-            points = self.encode(columns, grid.shape[1])
+            return self._table_points[self._allowed_candidates]
+        counts = [len(k.choices) if isinstance(k, Category) else int(k.high - k.low + 1) for _, k in self._pairs]
+        if self.real_columns or math.prod(counts) > _MOST_LISTED_POINTS:
+            return None
+        grid = np.indices(counts).reshape(len(counts), -1)
+        columns = {
+            each.name: np.array(each.categories)[codes] if isinstance(kind, Category) else kind.low + codes
+            for (each, kind), codes in zip(self._pairs, grid, strict=True)
+        }
+        points = self.encode(columns, grid.shape[1])
         return points[self.is_allowed(points)]
 
     def from_cube(self, cube: Array) -> Array:
@@ -158,7 +191,7 @@ class Space:
         )
 
 
-def _records(columns: dict[str, np.ndarray]) -> list[Params]:
+def _records(columns: Mapping[str, np.ndarray]) -> list[Params]:
     return [
         dict(zip(columns, values, strict=True)) for values in zip(*(c.tolist() for c in columns.values()), strict=True)
     ]

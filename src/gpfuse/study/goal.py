@@ -32,6 +32,7 @@ class Goal:
                 continue
             for margin in margins(constraint):
                 (self.allowed if margin.names <= set(inputs) else self.limits).append(margin)
+        self.expressions = (self.objective, *self.limits)
         self.needs = set().union(*(each.names for each in (self.objective, *self.limits))) - set(inputs)
 
     def judge(self, params: Params, outputs: Mapping[str, float]) -> list[float]:

@@ -24,8 +24,10 @@ from gpfuse.search.space import Params, Space
 from gpfuse.study import standing, views
 from gpfuse.study.definition import reconcile
 from gpfuse.study.dispatch import Dispatcher
+from gpfuse.study.divergence import screened
 from gpfuse.study.goal import Goal
 from gpfuse.study.log import RunLog
+from gpfuse.study.noise import KnownNoise
 from gpfuse.study.outcome import Outcome, outputs_from
 from gpfuse.study.simulators import Function, Simulator
 from gpfuse.study.sources import Sources
@@ -63,7 +65,7 @@ class Study:
         learn: str | None = None,
         constraints: Sequence[str | Callable[[Params], bool]] = (),
         acquisition: str | Callable[..., Any] = "auto",
-        noise: float | str = "auto",
+        noise: float | str | Mapping[str, float | str] = "auto",
         first_runs: int | None = None,
         uncertain: Mapping[str, Any] | None = None,
         statistic: str | Callable[..., Any] = "mean",
@@ -82,9 +84,7 @@ class Study:
             acquisition = choices[0]
         elif learn is not None or not callable(acquisition):
             one_of("acquisition", acquisition, choices)
-        if not (is_auto(noise) or (isinstance(noise, numbers.Real) and 0 <= noise < math.inf)):
-            raise InputError(f'noise must be "auto" or a standard deviation, not {noise!r}.')
-        std = None if is_auto(noise) else float(noise)
+        self._noise = KnownNoise(noise, self.goal)
         self.acquisition, self.uncertainty = acquisition, None
         if uncertain is not None:
             from gpfuse.study.uncertainty import Uncertainty  # scipy.stats is slow to import
@@ -97,7 +97,7 @@ class Study:
         self.quantity = self.uncertainty.label if self.uncertainty else self.goal.objective.text
         """What is optimised or learned, in words."""
         robust = self.uncertainty.robust if self.uncertainty else None
-        self._planner = Planner(self.space, acquisition, std, first_runs, seed_from(random_state), robust)
+        self._planner = Planner(self.space, acquisition, first_runs, seed_from(random_state), robust)
         self._log = RunLog(path)
         reconcile(self._log, self.space, self.goal, self._sources)
 
@@ -107,7 +107,7 @@ class Study:
 
     @property
     def trials(self) -> list[Trial]:
-        return [self.goal.judged(trial) for trial in self._log.trials()]
+        return screened([self.goal.judged(trial) for trial in self._log.trials()], self.space, self.goal)
 
     @property
     def costs(self) -> dict[Any, float]:
@@ -132,7 +132,9 @@ class Study:
         scores = [self.goal.judge(t.params, t.outputs) if t.state == DONE else unknown for t in trials]
         table = np.array(scores).reshape(len(trials), len(unknown))
         failed = np.array([trial.state == FAILED for trial in trials], dtype=bool)
-        return History(X, self.goal.sign * table[:, 0], table[:, 1:], failed, np.array([*costs.values()]))
+        inside = self.space.contains([t.params for t in trials], self.uncertainty.names if self.uncertainty else ())
+        values, variances = self.goal.sign * table[:, 0], self._noise.variances(trials)
+        return History(X, values, table[:, 1:], variances, failed, inside, np.array([*costs.values()]))
 
     def _propose(self, budget: float, owner: str | None = None, trials: list[Trial] | None = None) -> Trial | None:
         """`trials` saves reading them again, for a caller that has them from this same transaction."""
@@ -144,7 +146,7 @@ class Study:
                 if (untimed := self._sources.untimed(trials)) and spent < budget:
                     proposal = Proposal(self._central_point(), list(costs).index(untimed[0]))
                 else:
-                    proposal = self._planner.propose(history, spent, budget)
+                    proposal = self._planner.propose(history, spent, budget, len(trials))
             except NothingToRun as reason:
                 self.stop_reason = str(reason)
                 return None
@@ -282,7 +284,7 @@ class Study:
     def outlook(self, trials: list[Trial] | None = None) -> Outlook | None:
         """The search's own models of these trials, or of all; None until two have finished on the target."""
         history = self._history(self.trials if trials is None else trials)
-        if (history.done & history.of(history.target)).sum() < 2:
+        if (history.done & history.of(history.target)).sum() < 2 or not (history.done & history.inside).any():
             return None
         return self._planner.optimiser.outlook(history, np.random.default_rng(self._planner.seed))
 
@@ -315,4 +317,4 @@ class Study:
 
     def model(self) -> Any:
         """The default model of the objective, fitted to the finished runs."""
-        return views.model(self.trials, self.space, self.goal, self._sources, self._planner.noise)
+        return views.model(self.trials, self.space, self.goal, self._sources, self._noise)

@@ -5,6 +5,7 @@ from typing import Any
 from gpfuse.errors import InputError
 from gpfuse.search.space import Params, Space
 from gpfuse.study.goal import Goal
+from gpfuse.study.noise import KnownNoise
 from gpfuse.study.sources import Sources
 from gpfuse.study.trial import DONE, Trial
 
@@ -34,7 +35,7 @@ def rows_of(runs: Any, space: Space, goal: Goal, source: Any) -> list[tuple[Para
     return [(row, {name: row[name] for name in outputs}, row.get("source", source)) for row in runs.to_dict("records")]
 
 
-def model(trials: list[Trial], space: Space, goal: Goal, sources: Sources, noise: float | None) -> Any:
+def model(trials: list[Trial], space: Space, goal: Goal, sources: Sources, noise: KnownNoise) -> Any:
     import pandas as pd
 
     from gpfuse.estimators.gp import GP
@@ -46,7 +47,10 @@ def model(trials: list[Trial], space: Space, goal: Goal, sources: Sources, noise
     X = pd.DataFrame([trial.params for trial in done])
     X = X.astype({each.name: "category" for each in space.inputs if each.categories})
     y = pd.Series([trial.value for trial in done], name=goal.objective.text)
-    options: dict[str, Any] = {"noise": "auto" if noise is None else noise}
+    stds = noise.variances(done)[:, 0] ** 0.5
+    is_uniform = stds.min() == stds.max()
+    options: dict[str, Any] = {"noise": float(stds[0]) if is_uniform else "auto"}
+    y_std = None if is_uniform or all(stds != stds) else stds
     if len(sources.given) == 1:
-        return GP(**options).fit(X, y)
-    return MultiFidelityGP(sources.target, **options).fit(X, y, [trial.source for trial in done])
+        return GP(**options).fit(X, y, y_std=y_std)
+    return MultiFidelityGP(sources.target, **options).fit(X, y, [trial.source for trial in done], y_std=y_std)

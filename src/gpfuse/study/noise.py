@@ -1,0 +1,76 @@
+"""The noise that a user states for a study's outputs, carried through to the objective and the constraints."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gpfuse.arrays import Array
+from gpfuse.errors import InputError
+from gpfuse.estimators.options import is_auto
+from gpfuse.search.dimensions import is_usable_number, shown
+from gpfuse.search.expressions import Expression
+from gpfuse.study.goal import Goal
+from gpfuse.study.trial import DONE, Trial
+
+NoiseOption = float | str | Mapping[str, float | str]
+
+# Noise that is carried through an expression is rounded to this many digits, so that equal noise stays equal.
+_DIGITS = 6
+
+
+def _checked(std: float | str, what: str) -> float:
+    """A standard deviation, or NaN for one that is to be learned."""
+    if is_auto(std):
+        return math.nan
+    if not is_usable_number(std) or float(std) < 0:
+        raise InputError(f'{what} must be "auto" or a standard deviation, not {shown(std)}.')
+    return float(std)
+
+
+class KnownNoise:
+    """A study's `noise`: a number is the objective's alone, and a dict gives that of each output that it names.
+
+    The noise of an expression is known if that of all its outputs is. They are taken to be independent.
+    """
+
+    def __init__(self, noise: NoiseOption, goal: Goal) -> None:
+        self._goal = goal
+        self._of_objective = math.nan
+        self._of_outputs: dict[str, float] = {}
+        if not isinstance(noise, Mapping):
+            self._of_objective = _checked(noise, "noise")
+            return
+        for name, std in noise.items():
+            if name not in goal.needs:
+                raise InputError(
+                    f"noise names {name!r}, which is no output of the objective or the constraints; "
+                    f"use {', '.join(sorted(goal.needs))}."
+                )
+            if not math.isnan(known := _checked(std, f"The noise of {name}")):
+                self._of_outputs[name] = known
+
+    def variances(self, trials: Sequence[Trial]) -> Array:
+        """For each trial, the variance of the objective and then of each constraint; NaN where it is not known."""
+        expressions = self._goal.expressions
+        table = np.full((len(trials), len(expressions)), np.nan)
+        table[:, 0] = self._of_objective**2
+        done = [at for at, trial in enumerate(trials) if trial.state == DONE]
+        for column, expression in enumerate(expressions):
+            if self._of_outputs and expression.names & self._goal.needs <= self._of_outputs.keys():
+                rows = [trials[at].outputs | trials[at].params for at in done]
+                values = {name: np.array([row[name] for row in rows], dtype=float) for name in expression.names}
+                table[done, column] = self._propagated(expression, values)
+        return table
+
+    def _propagated(self, expression: Expression, values: dict[str, Array]) -> Array:
+        """The delta method, with a whole deviation's step to each side so that it also holds at a kink."""
+        centre = expression(values)
+        total = np.zeros(np.shape(centre))
+        for name in sorted(expression.names & self._goal.needs):
+            std = self._of_outputs[name]
+            up, down = (np.abs(expression(values | {name: values[name] + step}) - centre) for step in (std, -std))
+            # A step may leave the domain of a logarithm or a root; then the other side stands for both.
+            up, down = np.where(np.isfinite(up), up, down), np.where(np.isfinite(down), down, up)
+            total += (up**2 + down**2) / 2
+        return np.array([float(f"{std:.{_DIGITS}g}") ** 2 for std in np.sqrt(total).ravel()])
