@@ -205,4 +205,5 @@ def test_output_is_utf8_whatever_the_locale(command):
 def test_a_last_column_of_text_and_a_workbook_for_output_are_explained(command, runs):
     runs.assign(remark="checked").to_csv("remarks.csv", index=False)
     assert "'remark', holds text; name the output with --output" in command("fit", "remarks.csv").err
-    assert "writes no workbooks" in command("predict", "model.gpf", "points.csv", "-o", "out.xlsx").err
+    assert "writes no .ods files" in command("predict", "model.gpf", "points.csv", "-o", "out.ods").err
+    assert "named like a table" in command("fit", "runs.csv", "--save", "model.xlsx").err

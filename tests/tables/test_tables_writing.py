@@ -1,11 +1,15 @@
 import io
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpfuse.tables import write_csv
+from gpfuse.cli.predictions import write_blocks
+from gpfuse.errors import InputError
+from gpfuse.tables import workbook, write_csv
 
 
 def written(frame, **options):
@@ -37,3 +41,19 @@ def test_round_trip(read, rows, long):
     assert table.labels("kind").tolist() == frame["kind"].tolist()
     for name in ["x", "=y"]:
         assert table.numbers(name).tobytes() == frame[name].to_numpy().tobytes()
+
+
+def test_a_workbook_keeps_floats_exact_and_text_as_text(tmp_path):
+    frame = pd.DataFrame({"=y": [0.1 + 0.2, np.nan], "kind": ["=1+1", "#N/A"], "n": [3, 4], "far": [True, False]})
+    write_blocks([frame[:1], frame[1:]], tmp_path / "out.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert list(sheet.values) == [("=y", "kind", "n", "far"), (0.1 + 0.2, "=1+1", 3, True), (None, "#N/A", 4, False)]
+    assert {sheet[place].data_type for place in ["A1", "B2", "B3"]} == {"s"}
+
+
+@pytest.mark.parametrize(("cells", "message"), [([1, 2, 3], "at most 3 rows"), (["a\x01"], "control character")])
+def test_what_a_workbook_cannot_hold_is_refused(tmp_path, monkeypatch, cells, message):
+    monkeypatch.setattr(workbook, "MAX_ROWS", 3)
+    with pytest.raises(InputError, match=message):
+        write_blocks([pd.DataFrame({"x": cells})], tmp_path / "out.xlsx")
+    assert not list(tmp_path.iterdir())

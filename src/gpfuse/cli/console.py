@@ -11,20 +11,22 @@ from gpfuse.errors import InputError
 from gpfuse.files import require_writable
 
 _SECONDS_BETWEEN_LOG_LINES = 5.0
+_UNWRITTEN_WORKBOOKS = (".xls", ".xlsb", ".xlsm", ".ods")
 
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def require_output(path: Path | None, inputs: list[Path]) -> None:
-    """Refuse before a long fit, not after it."""
+def require_output(path: Path | None, inputs: list[Path], is_table: bool = True) -> None:
+    """Refuse a file that cannot be written, or whose name promises another format, before the work and not after."""
     if path is not None:
         target = require_writable(path)
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            raise InputError(
-                f"gpfuse writes no workbooks; name the file {path.with_suffix('.csv')}, which a spreadsheet opens."
-            )
+        suffix = path.suffix.lower()
+        if not is_table and suffix in (".xlsx", ".parquet", *_UNWRITTEN_WORKBOOKS):
+            raise InputError(f"{path} is named like a table; end a model's name in .gpf, and a report's in .html.")
+        if suffix in _UNWRITTEN_WORKBOOKS:
+            raise InputError(f"gpfuse writes no {suffix} files; name the file {path.with_suffix('.xlsx')}.")
         if target.exists() and any(each.exists() and target.samefile(each) for each in inputs):
             raise InputError(f"{path} is also an input; write to another file.")
 

@@ -44,7 +44,7 @@ def fit(
     from gpfuse.estimators.training import train
 
     for path in (save, report):
-        require_output(path, [split_argument(argument)[1] for argument in files])
+        require_output(path, [split_argument(argument)[1] for argument in files], is_table=False)
     if save and report and save.resolve() == report.resolve():
         raise InputError("--save and --report name the same file.")
     runs = read_runs(files, Layout(inputs, output, source, source_columns, categorical, noise_column, time, rename))

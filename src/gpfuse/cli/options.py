@@ -16,11 +16,12 @@ Inputs = Annotated[str | None, text("The input columns. Default: all that have n
 Output = Annotated[str | None, text("The output column or columns. Default: the last.", "A,B")]
 Categorical = Annotated[str | None, text("Columns of numbers that are codes for categories.", "A,B")]
 Rename = Annotated[str | None, text("Give columns other names, to match files that differ.", "OLD=NEW,…")]
+Sheet = Annotated[str | None, text("The sheet to read, if a workbook has several.", "NAME")]
 Noise = Annotated[
     list[str] | None,
     text("auto, a known standard deviation (0: exact), varying or arma(P,Q). Repeat as source=value.", "VALUE"),
 ]
 Seed = Annotated[int, Option(help="Seeds every random choice.", min=0)]
 OutFile = Annotated[
-    Path | None, Option("--out", "-o", help="Write CSV or .parquet here, not to stdout.", show_default=False)
+    Path | None, Option("--out", "-o", help="Write CSV, .xlsx or .parquet here, not to stdout.", show_default=False)
 ]

@@ -58,6 +58,10 @@ def write_blocks(blocks: Iterable[pd.DataFrame], out: Path | None) -> None:
             draft = stack.enter_context(replacing(out))
             if out.suffix.lower() == ".parquet":
                 return write_parquet(blocks, draft)
+            if out.suffix.lower() == ".xlsx":
+                from gpfuse.tables.workbook import write_workbook  # openpyxl is slow to import
+
+                return write_workbook(blocks, draft)
             stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
         for index, block in enumerate(blocks):
             write_csv(block, stream, header=not index)

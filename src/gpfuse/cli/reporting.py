@@ -23,12 +23,12 @@ def report(
     if file.suffix.lower() == ".toml":
         from gpfuse.cli import study_files
 
-        require_output(out, [file, runs])
+        require_output(out, [file, runs], is_table=False)
         settings, subject = study_files.load(file, with_runs=runs.exists())
         budget = settings.budget
     else:
         subject, budget = open_model(file), None
-        require_output(out, [file])
+        require_output(out, [file], is_table=False)
     with showing_progress("Reporting"):
         write_report(subject, out, title=title, budget=budget)
     say(f"Wrote {out}.")

@@ -29,23 +29,26 @@ def _start_and_size(path: Path) -> tuple[bytes, int]:
         raise InputError(f"{path} cannot be read ({error.strerror}); give the path of a table file.") from None
 
 
-def read_table(path: Path) -> Table:
-    """Read CSV, xlsx, Parquet or a solver's text table. The content decides which it is."""
+def read_table(path: Path, sheet: str | None = None) -> Table:
+    """Read CSV, xlsx, Parquet or a solver's text table. The content decides which it is.
+
+    `sheet` chooses among the sheets of a workbook; other formats have none, and pass it over.
+    """
     start, size = _start_and_size(path)
     if start == MAGIC:
         return next(parquet_blocks(path, None))
     if size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES / 1e9:g} GB; split it or thin it out.")
-    return _parse(path, path.read_bytes())
+    return _parse(path, path.read_bytes(), sheet)
 
 
-def read_blocks(path: Path) -> Iterator[Table]:
+def read_blocks(path: Path, sheet: str | None = None) -> Iterator[Table]:
     """The same rows as `read_table`, a block at a time where the format allows, so that any size fits."""
     start, size = _start_and_size(path)
     if start == MAGIC:
         yield from parquet_blocks(path, BLOCK_ROWS)
     elif size <= BLOCK_BYTES or start.startswith((b"PK", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        yield read_table(path)
+        yield read_table(path, sheet)
     else:
         yield from _text_blocks(path)
 
@@ -77,11 +80,11 @@ def _text_blocks(path: Path) -> Iterator[Table]:
             skipped += len(lines)
 
 
-def _parse(path: Path, data: bytes) -> Table:
+def _parse(path: Path, data: bytes, sheet: str | None = None) -> Table:
     if data.startswith(b"PK\x03\x04"):
         from gpfuse.tables.workbook import read_workbook  # openpyxl is slow to import
 
-        return read_workbook(path, data)
+        return read_workbook(path, data, sheet)
     decoded = UnicodeDammit(data or b"\n", user_encodings=ENCODINGS)
     if (text := decoded.unicode_markup) is None or "\0" in text:
         raise InputError(f"{path} holds binary data or an unknown encoding; save it as UTF-8 CSV or as xlsx.")
