@@ -54,7 +54,8 @@ def _progress(study: Study) -> Section:
         caption = f"The best {study.quantity} that the model predicted from the runs up to each cost."
     else:
         caption = "Every run, in the order of asking."
-        caption += " The line counts only feasible runs on the target." * bool(study.best and study.goal.aim != "learn")
+        if study.best and study.goal.aim != "learn":
+            caption += " The line counts only feasible runs on the target."
     drawn = [picture(partial(best_against_cost, study), "The results against the cost spent", caption, (5.2, 3.6))]
     return Section("Progress", pictures=drawn, tables=[_costs(study)])
 
@@ -63,8 +64,12 @@ def _places(study: Study) -> Section:
     shown = study.space.inputs[:_MOST_PANELS]
     which = "each input" if shown == study.space.inputs else f"the first {len(shown)} inputs"
     text = f"Every run against {which}, whatever its other inputs were."
-    text += " Crosses along the bottom are failed runs." * any(trial.state == FAILED for trial in study.trials)
-    text += " The ring marks the best." * bool(study.best and study.goal.aim != "learn")
+    if any(trial.state == FAILED for trial in study.trials):
+        text += " Crosses along the bottom are failed runs."
+    if not study.state.inside(study.trials).all():
+        text += " Runs outside the space inform the model, and are never the answer."
+    if study.best and study.goal.aim != "learn":
+        text += " The ring marks the best."
     size = _PANEL if len(shown) > 1 else (5.2, 3.2)
     pictures = [picture(partial(runs_along, study, each), f"The runs along {each.name}", size=size) for each in shown]
     return Section("Where it looked", text, pictures, is_compact=len(shown) > 1)
@@ -91,15 +96,20 @@ def _failed_runs(study: Study) -> Iterator[Section]:
             ]
             for trial in failed[-_MOST_FAILURES:]
         ]
-        text = f"The last {len(rows)} of {len(failed):,}." * (len(rows) < len(failed))
+        text = f"The last {len(rows)} of {len(failed):,}." if len(rows) < len(failed) else ""
         yield Section("Failed runs", text, tables=[Table((), rows)])
 
 
 def write_study_report(study: Study, path: str | os.PathLike[str], title: str | None, budget: float | None) -> None:
-    trials, learns = study.trials, study.goal.aim == "learn"
-    has_model = sum(trial.state == DONE and trial.source == study.target for trial in trials) >= 2
+    """Write one page: the verdict first, and then the design, the progress, the runs and the prospects."""
+    trials = study.trials
+    learns = study.goal.aim == "learn"
+    done = [trial for trial in trials if trial.state == DONE]
+    has_model = sum(trial.source == study.target for trial in done) >= 2
+    has_prospects = has_model and study.state.inside(done).any()
     predicted = None if learns else study.predicted_best
-    findings, sections = [], [_design(study, predicted)]
+    findings = []
+    sections = [_design(study, predicted)]
     if learns and has_model:
         view = View(model := study.model())
         findings.append(verdict.quality(view, view.accuracy()))
@@ -113,13 +123,16 @@ def write_study_report(study: Study, path: str | os.PathLike[str], title: str | 
     if predicted or study.uncertainty:
         findings.append(study_verdict.predicted_design(study, predicted))
     findings += [study_verdict.stopping(study, budget), study_verdict.failures(study)]
-    if has_model if study.uncertainty else any(trial.state == DONE for trial in trials):
+    has_progress = has_prospects if study.uncertainty else bool(done)
+    if has_progress:
         sections.append(_progress(study))
     else:
         sections.append(Section("Progress", tables=[_costs(study)]))
     if any(trial.state != PENDING for trial in trials):
         sections.append(_places(study))
-    sections += [*([_prospects(study)] if has_model else []), *_failed_runs(study)]
+    if has_prospects:
+        sections.append(_prospects(study))
+    sections += _failed_runs(study)
     limits = listed([limit.text for limit in study.goal.limits])
     subtitle = f"{counted(len(trials), 'run')} over {counted(len(study.space.inputs), 'input')}"
     subtitle += f", subject to {limits}." if limits else "."

@@ -49,6 +49,7 @@ def _draw_runs(study: Study, trials: list[Trial], x: Array, ax: Axes) -> list[tu
     values = np.array([trial.value for trial in trials], dtype=float)
     groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
     sources = list(study.costs)
+    inside = study.state.inside(trials)
     for row, trial in enumerate(trials):
         style: dict[str, Any] = {"color": INK, "marker": "o", "markeredgewidth": 0}
         label = "runs" if trial.source is None else plain(trial.source, 20)
@@ -57,6 +58,8 @@ def _draw_runs(study: Study, trials: list[Trial], x: Array, ax: Axes) -> list[tu
             style = {"color": ALARM, "marker": "x", "transform": ax.get_xaxis_transform(), "scaley": False}
         elif trial.source != study.target:
             style |= cheap_style(sources.index(trial.source)) | {"alpha": 0.7, "zorder": 1.5}
+        elif not inside[row]:
+            label, style = "outside the space", {"color": FAINT, "marker": "s", "markerfacecolor": "none"}
         elif study.goal.broken(trial):
             label, style = "breaks a constraint", {"color": FAINT, "marker": "o", "markerfacecolor": "none"}
         groups.setdefault(label, (style, []))[1].append(row)
@@ -77,7 +80,8 @@ def runs_along(study: Study, each: Input, ax: Axes | None = None) -> Axes:
     if not any(trial.state == DONE for trial in trials):
         ax.set_yticks([])
     if (best := study.best) and study.goal.aim != "learn":
-        ax.plot(x[trials.index(best)], best.value, "o", color=ACCENT, markersize=11, markerfacecolor="none")
+        row = [trial.number for trial in trials].index(best.number)
+        ax.plot(x[row], np.array(best.value), "o", color=ACCENT, markersize=11, markerfacecolor="none")
     return ax
 
 
@@ -92,11 +96,12 @@ def best_against_cost(study: Study, *, ax: Axes | None = None) -> Axes:
         x, mean, std = np.reshape(known, (-1, 3)).T
         entries: list[Any] = [(ax.errorbar(x, mean, Z95 * std, fmt="o-", color=ACCENT), "predicted best, 95% interval")]
     else:
-        entries, sign = _draw_runs(study, trials, spent, ax), study.goal.sign
-        counts_for = [t.state == DONE and t.source == study.target and not study.goal.broken(t) for t in trials]
-        if any(counts_for) and study.goal.aim != "learn":
-            values = np.where(counts_for, np.array([trial.value for trial in trials], dtype=float), np.nan)
-            [line] = ax.step(spent, sign * np.fmin.accumulate(sign * values), where="post", color=ACCENT)
+        entries = _draw_runs(study, trials, spent, ax)
+        history = study.state.history(trials)
+        may_be_best = history.feasible & history.of(history.target)
+        if may_be_best.any() and study.goal.aim != "learn":
+            best_so_far = study.goal.sign * np.fmin.accumulate(np.where(may_be_best, history.values, np.nan))
+            [line] = ax.step(spent, best_so_far, where="post", color=ACCENT)
             entries.insert(0, (line, "best confirmed"))
     if entries:
         add_legend(ax, entries)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 from gpfuse.intervals import Z95
@@ -38,21 +39,28 @@ def _margins(study: Study, trial: Trial) -> Iterator[str]:
 
 
 def best_design(study: Study) -> Finding:
-    question, whose = "The best design", "" if study.target is None else f" on {study.target}"
+    """The best confirmed run with its margins, or else the run that came closest to the constraints."""
+    question = "The best design"
+    whose = "" if study.target is None else f" on {study.target}"
     if best := study.best:
         answer = f"{study.quantity} = {cell(best.value)}, confirmed by trial {best.number}{whose}."
         return Finding(question, answer, [f"It has {_design(best.params)}.", *_margins(study, best)], "good")
-    if not (done := [trial for trial in study.trials if trial.state == DONE and trial.source == study.target]):
+    done = [trial for trial in study.trials if trial.state == DONE and trial.source == study.target]
+    if not done:
         return Finding(question, f"None yet: no run{whose} has given a result.", [], "bad")
+    done = list(compress(done, study.state.inside(done)))
+    if not done:
+        return Finding(question, f"None yet: every finished run{whose} lies outside the space.", [], "bad")
     closest = max(done, key=lambda trial: min(study.goal.judge(trial.params, trial.outputs)[1:]))
     details = [f"Trial {closest.number} came closest, with {_design(closest.params)}.", *_margins(study, closest)]
     return Finding(question, f"None: no run{whose} meets the constraints.", details, "bad")
 
 
 def predicted_design(study: Study, predicted: Prediction | None) -> Finding:
+    """The model's favourite design, and whether a run confirms it."""
     question = "The best robust design" if study.uncertainty else "The predicted best"
     if predicted is None:
-        return Finding(question, "None yet: it takes two finished runs on the target.", [], "bad")
+        return Finding(question, "None yet: it takes two finished runs on the target, and one in the space.", [], "bad")
     answer = f"{study.quantity} = {plus_minus(predicted.value, Z95 * predicted.std)} (95%)."
     details = [f"It has {_design(predicted.params)}."]
     if study.uncertainty:
@@ -68,6 +76,7 @@ def predicted_design(study: Study, predicted: Prediction | None) -> Finding:
 
 
 def stopping(study: Study, budget: float | None) -> Finding:
+    """Why the study stopped, and what it spent."""
     states = Counter(trial.state for trial in study.trials)
     idle = "It has not finished: it is under way or was interrupted." if states else "It has not started."
     answer = f"{reason.capitalize()}." if (reason := study.stop_reason) else idle
@@ -98,7 +107,9 @@ def _failing_ground(study: Study, failed: list[Trial], done: list[Trial]) -> str
 
 
 def failures(study: Study) -> Finding:
-    question, trials = "Did runs fail?", study.trials
+    """How many runs failed, where, and for which reasons."""
+    question = "Did runs fail?"
+    trials = study.trials
     failed, done = ([trial for trial in trials if trial.state == state] for state in (FAILED, DONE))
     if not failed:
         return Finding(question, "No.", [], "good" if done else "neutral")

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import Encoder
+from gpfuse.estimators.encoding import MOST_CATEGORIES, Encoder
 from gpfuse.estimators.frames import is_frame
 from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, Input
 from gpfuse.search.dimensions import Category, Integer, Real, dimension_from, is_usable_number, shown
@@ -30,7 +30,9 @@ def _from_table(table: Any) -> dict[str, Real | Category]:
         raise InputError(f"The table has {len(table):,} candidates and the limit is {_MOST_CANDIDATES:,}.")
     dimensions: dict[str, Real | Category] = {}
     for each, name in zip(Encoder.learn(table)[0].inputs, table.columns, strict=True):
-        is_range = each.varies and not each.categories
+        is_range = each.varies and not each.categories and not each.is_time
+        if each.is_time and table[name].nunique() > MOST_CATEGORIES:
+            raise InputError(f"The candidates have over {MOST_CATEGORIES} dates in {name}; give them as days.")
         dimensions[each.name] = (
             Real(each.low, each.high) if is_range else Category(tuple(table[name].unique().tolist()))
         )

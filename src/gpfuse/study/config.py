@@ -7,12 +7,12 @@ from typing import Any
 
 from gpfuse.errors import InputError
 from gpfuse.search.dimensions import Category, Integer, Real
-from gpfuse.study.command import Command
-from gpfuse.study.runner import Runner
+from gpfuse.study.commands import Command, Runner
 from gpfuse.study.settings import CommandSettings, InputSettings, Settings, did_you_mean
 from gpfuse.study.study import Study
 
-CandidateReader = Callable[[Path, list[str] | None], Any]
+# From a table's path, the columns to take and the sheet, to a DataFrame.
+CandidateReader = Callable[[Path, list[str] | None, str | None], Any]
 
 
 @contextmanager
@@ -44,10 +44,11 @@ def _distribution(name: str, typed: str | float, settings: Settings) -> Any:
 
 
 def study_from(settings: Settings, path: Path, log: Path | None, read_candidates: CandidateReader) -> Study:
+    """The study that the file at `path` describes, with its runs in `log`, or in memory if that is None."""
     with blaming(path):
         inputs: Any = {name: _dimension(name, given) for name, given in settings.inputs.items()}
         if settings.candidates:
-            inputs = read_candidates(path.parent / settings.candidates, settings.columns)
+            inputs = read_candidates(path.parent / settings.candidates, settings.columns, settings.sheet)
         sources = {label: source.cost for label, source in settings.sources.items()}
         shared = {"minimize", "maximize", "learn", "constraints", "acquisition", "noise", "first_runs"}
         options = settings.model_dump(include=shared | {"statistic", "level", "limit"})
@@ -56,7 +57,9 @@ def study_from(settings: Settings, path: Path, log: Path | None, read_candidates
 
 
 def runner_from(settings: Settings, path: Path, study: Study) -> Runner:
-    here, commands = path.absolute().parent, {}
+    """The commands of the file at `path`. The keys at its top are each source's defaults."""
+    here = path.absolute().parent
+    commands = {}
     sources: dict[Any, CommandSettings] = {**settings.sources} or {None: settings}
     for label, own in sources.items():
         merged = CommandSettings(

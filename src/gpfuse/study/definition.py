@@ -1,10 +1,14 @@
-"""Whether the runs in a file still make sense for a study that has been described anew."""
+"""A study's space, goal and sources, and whether the runs in a file still make sense under them."""
 
 import json
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from gpfuse.errors import InputError
-from gpfuse.search.dimensions import Category
+from gpfuse.search.dimensions import Category, Real
 from gpfuse.search.space import Space
 from gpfuse.study.goal import Goal
 from gpfuse.study.log import RunLog, to_json
@@ -12,50 +16,94 @@ from gpfuse.study.sources import Sources
 from gpfuse.study.trial import DONE, Trial
 
 
-def _describe(space: Space, goal: Goal, sources: Sources) -> dict[str, Any]:
-    description = {
-        "inputs": {name: {"kind": type(kind).__name__, **vars(kind)} for name, kind in space.dimensions.items()},
-        "sources": list(sources.given.items()),
-        "target": sources.target,
-        goal.aim: goal.objective.text,
-        "constraints": [limit.text for limit in goal.limits],
-    }
-    return json.loads(to_json(description))
+def _by_json(choices: Iterable[Any], what: str) -> dict[str, Any]:
+    """The way back from a file to the user's own objects: JSON has no tuples, and keeps other objects as text."""
+    found: dict[str, Any] = {}
+    for choice in choices:
+        if (key := to_json(choice)) in found:
+            raise InputError(f"The {what} {found[key]!r} and {choice!r} would be saved alike; change one of them.")
+        found[key] = choice
+    return found
 
 
-def _conflict(trial: Trial, before: dict[str, Any], space: Space, goal: Goal, sources: Sources) -> str | None:
-    if trial.source not in sources.given:
-        used = "had no named source" if trial.source is None else f"ran on {trial.source!r}"
-        return f"it {used}, and the sources are now {', '.join(map(repr, sources.given))}"
-    if removed := sorted(trial.params.keys() - space.dimensions.keys()):
-        return f"it varied the input {removed[0]!r}, which is gone"
-    try:
-        params = space.checked(trial.params)
-    except InputError as error:
-        return str(error)[0].lower() + str(error)[1:-1]
-    for name, kind in space.dimensions.items():
-        value, old = params[name], before["inputs"].get(name, {})
-        if isinstance(kind, Category) or kind.low <= value <= kind.high:
-            continue
-        if "low" not in old or old["low"] <= value <= old["high"]:  # else it was added from beyond the bounds
-            return f"it has {name} = {value:g}, outside the new bounds [{kind.low:g}, {kind.high:g}]"
-    if trial.state == DONE and (missing := sorted(goal.needs - trial.outputs.keys())):
-        return f"it has no output {missing[0]!r}, only {', '.join(trial.outputs)}"
-    return None
+class Definition:
+    """The parts of a study on which the meaning of its stored runs depends."""
 
+    def __init__(self, space: Space, goal: Goal, sources: Sources) -> None:
+        self.space = space
+        self.goal = goal
+        self.sources = sources
+        self._labels = _by_json(sources.given, "sources")
+        self._choices = {
+            name: _by_json(kind.choices, f"{name} choices")
+            for name, kind in space.dimensions.items()
+            if isinstance(kind, Category)
+        }
 
-def reconcile(log: RunLog, space: Space, goal: Goal, sources: Sources) -> None:
-    """Store the definition, unless it conflicts with a stored run."""
-    now = _describe(space, goal, sources)
-    if log.note("definition") == now:
-        return
-    with log.transaction():
-        before = log.note("definition") or now
-        for trial in log.trials():
-            if conflict := _conflict(trial, before, space, goal, sources):
-                raise InputError(
-                    f"The study no longer fits trial {trial.number} in {log.path}: {conflict}; "
-                    "undo the change, or move that file away to start afresh."
-                )
-        log.set_note("definition", now)
-        log.set_note("stop_reason", None)
+    def _restored(self, stored: Trial) -> Trial:
+        """The trial with the user's own choices and label. An InputError says, as a clause, why it does not fit."""
+        source = self._labels.get(to_json(stored.source), stored.source)
+        if source not in list(self.sources.given):
+            used = "had no named source" if source is None else f"ran on {source!r:.40}"
+            raise InputError(f"it {used}, and the sources are now {', '.join(map(repr, self.sources.given))}")
+        if removed := sorted(stored.params.keys() - self.space.dimensions.keys()):
+            raise InputError(f"it varied the input {removed[0]!r}, which is gone")
+        params = dict(stored.params)
+        for name in self._choices.keys() & params.keys():
+            params[name] = self._choices[name].get(to_json(params[name]), params[name])
+        try:
+            checked = self.space.checked(params)
+        except InputError as error:
+            sentence = str(error)
+            raise InputError(sentence[0].lower() + sentence[1:-1]) from None
+        # A candidate's whole numbers stay whole, as they were handed out.
+        return replace(stored, params=params | {name: checked[name] for name in self._choices}, source=source)
+
+    def _require_unchanged_meaning(self, trial: Trial, before: dict[str, Any]) -> None:
+        for name, kind in self.space.dimensions.items():
+            value = trial.params[name]
+            if not isinstance(kind, Real) or kind.low <= value <= kind.high:
+                continue
+            old = before.get("inputs", {}).get(name, {})
+            was_outside = "low" in old and not old["low"] <= value <= old["high"]
+            if not was_outside:
+                raise InputError(f"it has {name} = {value:g}, outside the new bounds [{kind.low:g}, {kind.high:g}]")
+        if trial.state == DONE and (missing := sorted(self.goal.needs - trial.outputs.keys())):
+            raise InputError(f"it has no output {missing[0]!r}, only {', '.join(trial.outputs)}")
+
+    def _description(self) -> dict[str, Any]:
+        inputs = {name: {"kind": type(kind).__name__, **vars(kind)} for name, kind in self.space.dimensions.items()}
+        description = {
+            "inputs": inputs,
+            "sources": list(self.sources.given.items()),
+            "target": self.sources.target,
+            self.goal.aim: self.goal.objective.text,
+            "constraints": [limit.text for limit in self.goal.limits],
+        }
+        return json.loads(to_json(description))
+
+    def _read(self, path: Path | None, stored: Trial, before: dict[str, Any] | None = None) -> Trial:
+        """A stored trial as this study sees it. `before` describes an earlier definition, under which it was run."""
+        try:
+            trial = self._restored(stored)
+            if before is not None:
+                self._require_unchanged_meaning(trial, before)
+        except InputError as conflict:
+            raise InputError(
+                f"The study no longer fits trial {stored.number} in {path}: {conflict}; "
+                "undo the change, or move that file away to start afresh."
+            ) from None
+        return self.goal.judged(trial)
+
+    def adopt(self, log: RunLog) -> None:
+        """Store this definition unless a stored run conflicts with it, and have the log read its runs under it."""
+
+        description = self._description()
+        if log.note("definition") != description:
+            with log.transaction():
+                before = log.note("definition") or description
+                for stored in log.trials():
+                    self._read(log.path, stored, before)
+                log.set_note("definition", description)
+                log.set_note("stop_reason", None)
+        log.read_with(partial(self._read, log.path))

@@ -1,29 +1,61 @@
 """What a study is after, and how a run's outputs are judged by it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import numbers
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from gpfuse.arrays import Array
 from gpfuse.errors import InputError
+from gpfuse.search.dimensions import Category, Real, is_usable_number
 from gpfuse.search.expressions import Expression, margins
 from gpfuse.search.space import Allowed, Params
 from gpfuse.study.outcome import SOLE_OUTPUT
 from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
 
+Constraints = Sequence[str | Callable[[Params], bool]]
+
+
+def columns_of(trials: Sequence[Trial], expression: Expression) -> dict[str, Array]:
+    """The values that an expression reads, as one array for each name, from finished trials."""
+    rows = [trial.outputs | trial.params for trial in trials]
+    return {name: np.array([row[name] for row in rows], dtype=float) for name in expression.names}
+
+
+def _require_numbers(expression: Expression, inputs: Mapping[str, Real | Category]) -> None:
+    for name in sorted(expression.names & inputs.keys()):
+        kind = inputs[name]
+        if isinstance(kind, Category) and not all(isinstance(choice, numbers.Real) for choice in kind.choices):
+            raise InputError(
+                f"{expression.text!r:.80} does arithmetic on {name}, whose choices are not all numbers; "
+                "return the number as an output, or make the constraint a function of the params."
+            )
+
 
 class Goal:
-    """A constraint that names only inputs, or is a function of the params, narrows the space."""
+    """An objective and its constraints.
+
+    Attributes
+    ----------
+    aim : "minimize", "maximize" or "learn".
+    sign : −1 when maximising, so that sign × objective is always minimised.
+    allowed : the constraints that name only inputs, or are functions of the params. They narrow the space.
+    limits : the constraints on outputs, each as a margin that is at least zero where it holds.
+    expressions : the objective, and then the limits.
+    needs : the outputs that those read.
+    """
 
     def __init__(
-        self,
-        aims: Mapping[str, str | None],
-        constraints: Sequence[str | Callable[[Params], bool]],
-        inputs: Collection[str],
+        self, aims: Mapping[str, str | None], constraints: Constraints, inputs: Mapping[str, Real | Category]
     ) -> None:
         given = {aim: text for aim, text in aims.items() if text is not None} or {"minimize": SOLE_OUTPUT}
         if len(given) > 1:
             raise InputError(f"Give only one of {', '.join(aims)}.")
-        ((self.aim, text),) = given.items()
-        self.objective, self.sign = Expression(text), -1.0 if self.aim == "maximize" else 1.0
+        [(self.aim, text)] = given.items()
+        self.objective = Expression(text)
+        _require_numbers(self.objective, inputs)
+        self.sign = -1.0 if self.aim == "maximize" else 1.0
         self.allowed: list[Allowed] = []
         self.limits: list[Expression] = []
         for constraint in [constraints] if isinstance(constraints, str) else constraints:
@@ -31,14 +63,26 @@ class Goal:
                 self.allowed.append(constraint)
                 continue
             for margin in margins(constraint):
-                (self.allowed if margin.names <= set(inputs) else self.limits).append(margin)
+                _require_numbers(margin, inputs)
+                if margin.names <= inputs.keys():
+                    self.allowed.append(margin)
+                else:
+                    self.limits.append(margin)
         self.expressions = (self.objective, *self.limits)
-        self.needs = set().union(*(each.names for each in (self.objective, *self.limits))) - set(inputs)
+        self.needs = {name for expression in self.expressions for name in expression.names} - inputs.keys()
 
     def judge(self, params: Params, outputs: Mapping[str, float]) -> list[float]:
-        """The objective, then each constraint's margin."""
+        """One run's objective, and then each limit's margin."""
         values = {**outputs, **params}
-        return [float(expression(values)) for expression in (self.objective, *self.limits)]
+        return [float(expression(values)) for expression in self.expressions]
+
+    def scores(self, trials: Sequence[Trial]) -> Array:
+        """What `judge` gives, as a row for each trial; NaN for those that are not done."""
+        table = np.full((len(trials), len(self.expressions)), np.nan)
+        rows = [at for at, trial in enumerate(trials) if trial.state == DONE]
+        for column, expression in enumerate(self.expressions):
+            table[rows, column] = expression(columns_of([trials[at] for at in rows], expression))
+        return table
 
     def broken(self, trial: Trial) -> list[str]:
         """The constraints on outputs that a finished run misses."""
@@ -46,14 +90,14 @@ class Goal:
         return [limit.text for limit, margin in zip(self.limits, margins, strict=True) if margin < 0]
 
     def judged(self, trial: Trial) -> Trial:
-        """With the state, reason and value that its outputs have under this goal, which may be newer than the run."""
+        """The trial with the state, reason and value that its outputs have under this goal, which may be newer."""
         if trial.state == PENDING or (trial.reason and not trial.outputs):
             return trial
         if missing := sorted(self.needs - trial.outputs.keys()):
             reason = f"no output {missing[0]!r}; the run gave {', '.join(trial.outputs) or 'none'}"
-            return replace(trial, state=FAILED, reason=reason)
+            return replace(trial, state=FAILED, reason=reason, value=None)
         scores = self.judge(trial.params, trial.outputs)
-        for expression, score in zip((self.objective, *self.limits), scores, strict=True):
-            if not abs(score) < 1e100:
-                return replace(trial, state=FAILED, reason=f"{expression.text} is {score}")
+        for expression, score in zip(self.expressions, scores, strict=True):
+            if not is_usable_number(score):
+                return replace(trial, state=FAILED, reason=f"{expression.text} is {score}", value=None)
         return replace(trial, state=DONE, reason=None, value=scores[0])

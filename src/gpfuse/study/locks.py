@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+# SQLite is deaf to Ctrl-C while it waits for a lock, so a long wait is made of short ones.
+SHORT_WAIT_SECONDS = 0.2
+
 
 def try_lock(path: Path, seconds: float = 0) -> sqlite3.Connection | None:
-    """Closing the result releases the lock; None if another thread or process has it."""
+    """Lock a file until the result is closed; None if another thread or process has it."""
     connection = sqlite3.connect(path, timeout=seconds, isolation_level=None)
     try:
         connection.execute("PRAGMA journal_mode = OFF")
@@ -22,7 +25,9 @@ def try_lock(path: Path, seconds: float = 0) -> sqlite3.Connection | None:
 
 @contextmanager
 def holding(path: Path) -> Iterator[None]:
-    while (lock := try_lock(path, 0.2)) is None:  # in short waits, since SQLite's own is deaf to Ctrl-C
-        pass
+    """Wait for the lock on a file, and hold it during the block."""
+    lock = None
+    while lock is None:
+        lock = try_lock(path, SHORT_WAIT_SECONDS)
     with closing(lock):
         yield

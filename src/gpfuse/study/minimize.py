@@ -1,6 +1,6 @@
 """A study in one call, in the manner of `scipy.optimize`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -8,8 +8,57 @@ import numpy as np
 from scipy.optimize import Bounds, OptimizeResult
 
 from gpfuse.errors import InputError
+from gpfuse.search.space import Params
+from gpfuse.study.simulators import OfVector
 from gpfuse.study.study import Study
-from gpfuse.study.trial import PENDING
+from gpfuse.study.trial import PENDING, Trial
+
+
+def _is_row(given: object) -> bool:
+    return isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
+
+
+def _starting_points(study: Study, x0: Any) -> list[Params]:
+    """From one point or a list of points. A choice may itself be a tuple, so NumPy cannot tell their shape."""
+    names = list(study.space.dimensions)
+
+    def checked(point: Any) -> Params:
+        values = list(point) if _is_row(point) else [point]
+        if len(values) != len(names):
+            raise InputError(f"x0 must have {len(names)} columns, and y0 one value for each of its rows.")
+        return study.space.checked(dict(zip(names, values, strict=True)))
+
+    if hasattr(x0, "__array__"):
+        x0 = np.asarray(x0).tolist()
+    try:
+        return [checked(x0)]
+    except InputError:
+        if not (_is_row(x0) and len(x0) and all(map(_is_row, x0))):
+            raise
+    return [checked(point) for point in x0]
+
+
+def _start_from(study: Study, starts: list[Params], y0: Any) -> None:
+    if y0 is not None and np.size(y0) != len(starts):
+        raise InputError(f"y0 must have one value for each of the {len(starts)} rows of x0.")
+    with study.transaction():
+        known = [trial.params for trial in study.trials]  # of a study that is being resumed
+        for at, params in enumerate(starts):
+            if params in known:
+                continue
+            if y0 is None:
+                study.enqueue(params)
+            else:
+                study.add(params, np.ravel(y0)[at])
+
+
+def _message(study: Study, ended: list[Trial]) -> str:
+    if study.best is not None:
+        return str(study.stop_reason)
+    message = f"{study.stop_reason}, with no feasible run"
+    if failures := [trial.reason for trial in ended if trial.reason]:
+        message += f"; {len(failures)} failed, the last with {failures[-1]}"
+    return message
 
 
 def minimize(
@@ -25,12 +74,38 @@ def minimize(
     executor: Executor | None = None,
     **options: Any,
 ) -> OptimizeResult:
-    """Minimise f(x), or f(x, source) if `sources` are given, within `budget` runs or units of cost.
+    """Minimise an expensive function of a vector.
 
-    `bounds` has a (low, high), `Real`, `Integer` or list of categories for each input; constraints call them
-    x0, x1, …. The rows of `x0` are run first, as far as the budget goes, unless their values are given as `y0`.
-    `workers` and `executor` go to `Study.run`, and `options` to `Study`.
-    The result has `x`, `fun`, `nfev`, `success`, `message` and the `study`.
+    Parameters
+    ----------
+    f : function
+        f(x), or f(x, source) if `sources` are given. `x` is an array with a value for each input.
+    bounds : list or scipy.optimize.Bounds
+        A (low, high), `Real`, `Integer` or list of choices for each input. Constraints call the inputs x0, x1, ….
+    budget : float, default 60
+        The number of runs, or with sources their total cost.
+    random_state : int, default 0
+        The same seed gives the same runs.
+    x0 : array of shape (inputs,) or (points, inputs), optional
+        Points that are run first, as far as the budget goes. One outside the bounds is never the answer.
+    y0 : array of shape (points,), optional
+        The values at `x0`, if they are known. Those points are then neither run nor charged.
+    stop_at, workers, executor : optional
+        As for `Study.run`.
+    **options
+        As for `Study`, such as `constraints`, `noise`, `sources` and `path`.
+
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        The best run's `x` and `fun`, the number of runs `nfev`, `success`, `message`, and the `study`.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> result = gf.minimize(lambda x: (x[0] - 0.3) ** 2, [(0, 1)], budget=15)
+    >>> print(result.x.round(2))
+    [0.3]
     """
     if isinstance(bounds, Bounds):
         bounds = np.column_stack([bounds.lb, bounds.ub])
@@ -39,36 +114,19 @@ def minimize(
     if options.get("uncertain") is not None:
         raise InputError("minimize gives the best single run; for uncertain inputs, use a Study.")
     study = Study({f"x{at}": each for at, each in enumerate(bounds)}, random_state=random_state, **options)
-    names, kind = list(study.space.dimensions), object if any(each.categories for each in study.space.inputs) else float
+    has_choices = any(each.categories for each in study.space.inputs)
+    simulate = OfVector(f, tuple(study.space.dimensions), object if has_choices else float)
+    starts = [] if x0 is None else _starting_points(study, x0)
+    _start_from(study, starts, y0)
+    study.run(simulate, budget, stop_at=stop_at, workers=workers, executor=executor)
 
-    def as_array(params: dict[str, Any]) -> np.ndarray:
-        return np.array([params[name] for name in names], dtype=kind)
-
-    starts: Any = [] if x0 is None else np.atleast_2d(np.asarray(x0, dtype=kind))
-    if x0 is not None and (np.shape(starts)[1] != len(names) or (y0 is not None and np.size(y0) != len(starts))):
-        raise InputError(f"x0 must have {len(names)} columns, and y0 one value for each of its rows.")
-    with study.transaction():
-        known = [trial.params for trial in study.trials]  # of a study that is being resumed
-        for at, x in enumerate(starts):
-            if (params := study.space.checked(dict(zip(names, x, strict=True)))) in known:
-                continue
-            if y0 is not None:
-                study.add(params, np.ravel(y0)[at])
-            else:
-                study.enqueue(params)
-    best = study.run(
-        lambda params, *source: f(as_array(params), *source),
-        budget,
-        stop_at=stop_at,
-        workers=workers,
-        executor=executor,
+    best = study.best
+    ended = [trial for trial in study.trials if trial.state != PENDING]
+    return OptimizeResult(
+        x=None if best is None else simulate.vector(best.params),
+        fun=np.nan if best is None else best.value,
+        nfev=len(ended) - (0 if y0 is None else len(starts)),
+        success=best is not None,
+        message=_message(study, ended),
+        study=study,
     )
-    trials, message = [trial for trial in study.trials if trial.state != PENDING], study.stop_reason
-    if best is None:
-        failures = [trial.reason for trial in trials if trial.reason]
-        message = f"{message}, with no feasible run" + (
-            f"; {len(failures)} failed, the last with {failures[-1]}" if failures else ""
-        )
-    x, fun = (None, np.nan) if best is None else (as_array(best.params), best.value)
-    runs = len(trials) - (0 if y0 is None else len(starts))
-    return OptimizeResult(x=x, fun=fun, nfev=runs, success=best is not None, message=message, study=study)

@@ -10,7 +10,7 @@ from gpfuse.errors import InputError
 from gpfuse.estimators.options import is_auto
 from gpfuse.search.dimensions import is_usable_number, shown
 from gpfuse.search.expressions import Expression
-from gpfuse.study.goal import Goal
+from gpfuse.study.goal import Goal, columns_of
 from gpfuse.study.trial import DONE, Trial
 
 NoiseOption = float | str | Mapping[str, float | str]
@@ -58,8 +58,7 @@ class KnownNoise:
         done = [at for at, trial in enumerate(trials) if trial.state == DONE]
         for column, expression in enumerate(expressions):
             if self._of_outputs and expression.names & self._goal.needs <= self._of_outputs.keys():
-                rows = [trials[at].outputs | trials[at].params for at in done]
-                values = {name: np.array([row[name] for row in rows], dtype=float) for name in expression.names}
+                values = columns_of([trials[at] for at in done], expression)
                 table[done, column] = self._propagated(expression, values)
         return table
 

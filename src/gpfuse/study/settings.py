@@ -12,8 +12,14 @@ from gpfuse.errors import InputError
 
 Positive = Annotated[float, Field(gt=0)]
 
+# A study file nests four deep at most. Far more would overflow the stack of whatever reads or prints it.
+_DEEPEST = 20
+# As elsewhere, a number's square must be finite.
+_MOST_DIGITS = 100
+
 
 def did_you_mean(word: str, choices: Collection[str]) -> str:
+    """The end of a message about a word that is not among the choices."""
     close = difflib.get_close_matches(word.lower(), choices, n=1)
     return f"did you mean {close[0]}?" if close else f"use one of {', '.join(choices)}."
 
@@ -33,6 +39,8 @@ class _Table(BaseModel):
 
 
 class InputSettings(_Table):
+    """One line of [inputs]: a range, or choices."""
+
     low: float | None = None
     high: float | None = None
     integer: bool = False
@@ -63,6 +71,8 @@ class InputSettings(_Table):
 
 
 class CommandSettings(_Table):
+    """How a run is made."""
+
     command: str | list[str] | None = None
     timeout: Positive | None = None
     env: dict[str, str | int | float] = {}
@@ -70,11 +80,13 @@ class CommandSettings(_Table):
 
 
 class SourceSettings(CommandSettings):
+    """One table of [sources]."""
+
     cost: Positive | None = None
 
 
 class Settings(CommandSettings):
-    """The keys of a command at the top serve a study without sources, and are the defaults of each source."""
+    """A whole study file. The keys of a command at its top serve a study without sources, or are their defaults."""
 
     minimize: str | None = None
     maximize: str | None = None
@@ -84,7 +96,7 @@ class Settings(CommandSettings):
     stop_at: float | None = None
     target: str | None = None
     acquisition: str = "auto"
-    noise: float | str = "auto"
+    noise: float | str | dict[str, float | str] = "auto"
     seed: Annotated[int, Field(ge=0)] = 0
     first_runs: Annotated[int, Field(ge=1)] | None = None
     uncertain: dict[str, str | float] = {}
@@ -94,6 +106,7 @@ class Settings(CommandSettings):
     inputs: dict[str, InputSettings] = {}
     candidates: str | None = None
     columns: list[str] | None = None
+    sheet: str | None = None
     sources: dict[str, SourceSettings] = {}
 
     @model_validator(mode="after")
@@ -104,6 +117,8 @@ class Settings(CommandSettings):
             raise ValueError("give either [inputs], with lines such as camber = [0.0, 0.08], or a candidates file.")
         if self.columns and not self.candidates:
             raise ValueError("columns picks the inputs of a candidates file; remove it, or give candidates.")
+        if self.sheet and not self.candidates:
+            raise ValueError("sheet picks a sheet of a candidates workbook; remove it, or give candidates.")
         if self.target is not None and not self.sources:
             raise ValueError(f"target names a source; remove it, or add [sources.{self.target}].")
         return self
@@ -112,15 +127,36 @@ class Settings(CommandSettings):
 def _explain(error: Any) -> str:
     # pydantic adds the name of a union's member to the path.
     key = ".".join(str(part) for part in error["loc"] if part not in ("str", "float", "list[str]"))
+    if key == "noise":
+        return f'noise must be "auto", a number, or a table such as {{ cl = 0.01 }}, not {error["input"]!r:.60}.'
     if error["type"] == "value_error":
         return f"{key}: {error['ctx']['error']}" if key else str(error["ctx"]["error"])
     wanted = "a table" if error["type"] in ("model_type", "dict_type") else error["msg"].split("should be ")[-1]
-    return f"{key} must be {wanted.replace('valid ', '').replace('string', 'text in quotes')}, not {error['input']!r}."
+    return (
+        f"{key} must be {wanted.replace('valid ', '').replace('string', 'text in quotes')}, not {error['input']!r:.60}."
+    )
+
+
+def _require_modest(document: dict[str, Any]) -> None:
+    """Raise what tomllib itself raises for still deeper tables and still longer numbers."""
+    level: list[Any] = [document]
+    for _ in range(_DEEPEST):
+        if any(isinstance(value, int) and abs(value) >= 10**_MOST_DIGITS for value in level):
+            raise ValueError
+        lists = [
+            value.values() if isinstance(value, dict) else value for value in level if isinstance(value, dict | list)
+        ]
+        level = [item for each in lists for item in each]
+    if level:
+        raise RecursionError
 
 
 def read_settings(path: Path) -> Settings:
+    """Read and check a study file."""
     try:
-        return Settings.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _require_modest(document)
+        return Settings.model_validate(document)
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); give the path of a study file.") from None
     except UnicodeDecodeError:
@@ -129,3 +165,7 @@ def read_settings(path: Path) -> Settings:
         raise InputError(f"{path} is not valid TOML: {error}; check the quotes and brackets there.") from None
     except ValidationError as error:
         raise InputError(f"{path}: {_explain(error.errors()[0])}") from None
+    except RecursionError:
+        raise InputError(f"{path} nests lists or tables more than {_DEEPEST} deep; check its brackets.") from None
+    except ValueError:
+        raise InputError(f"{path} has a number of over {_MOST_DIGITS} digits; use a smaller one.") from None

@@ -4,6 +4,7 @@ import inspect
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -18,17 +19,19 @@ Job = Callable[[], Outcome]
 
 @runtime_checkable
 class Simulator(Protocol):
-    """A run's `key` is fit for a file name, and the same each time that the run is taken up."""
+    """Something that makes runs. A run's `key` is fit for a file name, and the same each time that it is taken up."""
 
     def job(self, trial: Trial, key: str) -> Job:
-        """It can be pickled, and gives the outcome of an earlier attempt if that was finished."""
+        """A function that makes the run, or finds the outcome of an earlier attempt. It can be pickled."""
 
-    def interrupt(self, key: str) -> None: ...
+    def interrupt(self, key: str) -> None:
+        """Stop a run that is under way."""
 
     def recorded(self, key: str) -> None:
-        """The study has the outcome safe."""
+        """Clear up after a run, now that the study has its outcome safe."""
 
-    def local_executor(self, workers: int) -> Executor: ...
+    def local_executor(self, workers: int) -> Executor:
+        """Where the jobs run if the user names no executor."""
 
 
 def _accepts(simulate: Callable[..., Any], count: int) -> bool:
@@ -50,20 +53,51 @@ def _call(simulate: Callable[..., Any], arguments: tuple[Any, ...], needs: Colle
     return Outcome(outputs_from(result, needs), None, time.perf_counter() - start)
 
 
+@dataclass(frozen=True)
+class OfVector:
+    """A function of an array, as a function of a trial's params. Unlike a closure, it can go to another process."""
+
+    f: Callable[..., Any]
+    names: tuple[str, ...]
+    dtype: type
+
+    def vector(self, params: dict[str, Any]) -> Any:
+        """The params in the order of the names. A choice that is a tuple stays one element."""
+        import numpy as np  # other simulators' workers have no use for it
+
+        return np.fromiter((params[name] for name in self.names), dtype=self.dtype)
+
+    def __call__(self, params: dict[str, Any], *source: Any) -> Any:
+        return self.f(self.vector(params), *source)
+
+
+def _argument_count(simulate: Callable[..., Any], labels: list[Any]) -> int:
+    """Whether to call it with the params alone, or with the source too. With one source, either will do."""
+    if labels == [None]:
+        counts, signature = [1, 2], "(params)"
+    else:
+        counts, signature = [2, 1] if len(labels) == 1 else [2], "(params, source)"
+    for count in counts:
+        if _accepts(simulate, count):
+            return count
+    raise InputError(f"simulate must be a function of {signature}.")
+
+
 class Function:
-    """While a run of a study with a file is under way, its receipt lies beside that file."""
+    """A Python function as a `Simulator`. While a run is under way, its receipt lies beside the study's file."""
 
     def __init__(self, simulate: Callable[..., Any], labels: list[Any], needs: set[str], path: Path | None) -> None:
-        counts = (1, 2) if labels == [None] else (2, 1) if len(labels) == 1 else (2,)
-        if not (usable := [count for count in counts if _accepts(simulate, count)]):
-            raise InputError(f"simulate must be a function of {'(params)' if counts[0] == 1 else '(params, source)'}.")
-        self._simulate, self._count, self._needs, self._path = simulate, usable[0], needs, path
+        self._simulate = simulate
+        self._argument_count = _argument_count(simulate, labels)
+        self._needs = needs
+        self._path = path
 
     def _receipt(self, key: str) -> Receipt | None:
         return None if self._path is None else Receipt(self._path.with_name(f"{self._path.name}-run-{key}"))
 
     def job(self, trial: Trial, key: str) -> Job:
-        work = partial(_call, self._simulate, (dict(trial.params), trial.source)[: self._count], self._needs)
+        arguments = (dict(trial.params), trial.source)[: self._argument_count]
+        work = partial(_call, self._simulate, arguments, self._needs)
         if (receipt := self._receipt(key)) is None:
             return work
         receipt.reserve()

@@ -19,19 +19,23 @@ from pathlib import Path
 from typing import IO, Any
 
 from gpfuse.errors import InputError
-from gpfuse.study.folder import RunFolder
-from gpfuse.study.outcome import Outcome, outputs_from
+from gpfuse.study.outcome import Outcome, RunFolder, outputs_from
 
 _KEPT_BYTES = 500_000  # of the start of the log, and as many of its end
-_POLL_SECONDS, _GRACE_SECONDS = 0.05, 2.0
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 2.0  # between asking a simulator to end and killing it
 
 
 class _Capture:
     """Copies a process's output to a log, without its middle if it is long."""
 
     def __init__(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
-        self.stdout, self.stderr, self._tail = bytearray(), bytearray(), bytearray()
-        self._log, self._size, self.pipes = log, 0, selectors.DefaultSelector()
+        self.stdout = bytearray()
+        self.stderr = bytearray()
+        self.pipes = selectors.DefaultSelector()
+        self._log = log
+        self._tail = bytearray()
+        self._size = 0
         assert process.stdout and process.stderr
         self.pipes.register(process.stdout, selectors.EVENT_READ, self.stdout)
         self.pipes.register(process.stderr, selectors.EVENT_READ, self.stderr)
@@ -41,6 +45,7 @@ class _Capture:
             self._log.write(data)
 
     def read(self, seconds: float) -> bool:
+        """Copy what is printed within this time, and say whether there was anything."""
         ready = self.pipes.select(seconds)
         for key, _ in ready:
             if not (data := os.read(key.fd, 1 << 16)):
@@ -54,6 +59,7 @@ class _Capture:
         return bool(ready)
 
     def finish(self) -> None:
+        """Copy what is left in the pipes, and write the end of the output."""
         deadline = time.monotonic() + _GRACE_SECONDS  # a daemon that left the group may print for ever
         while self.read(0) and time.monotonic() < deadline:
             pass
@@ -81,7 +87,7 @@ def _end_orphan(marker: IO[str]) -> None:
 
 
 def _watch(process: subprocess.Popen[bytes], capture: _Capture, folder: RunFolder, deadline: float) -> bool:
-    """Whether it ended by itself. Either way nothing of its process group is left."""
+    """Wait for the process, and say whether it ended by itself. Either way nothing of its process group is left."""
 
     def wait_a_little() -> None:
         if capture.pipes.get_map():
@@ -93,7 +99,8 @@ def _watch(process: subprocess.Popen[bytes], capture: _Capture, folder: RunFolde
     try:
         while process.poll() is None and time.monotonic() < deadline and not folder.stop.exists():
             wait_a_little()
-        has_ended, deadline = process.returncode is not None, time.monotonic() + _GRACE_SECONDS
+        has_ended = process.returncode is not None
+        deadline = time.monotonic() + _GRACE_SECONDS
         _signal_group(process.pid, signal.SIGTERM)  # a launcher such as mpirun passes this on
         while process.poll() is None and time.monotonic() < deadline:
             wait_a_little()
@@ -112,10 +119,10 @@ def _printed(status: int, capture: _Capture, needs: list[str]) -> Outcome:
         how = f"exit status {status}" if status > 0 else f"signal {-status} ({signal.strsignal(-status)})"
         return Outcome({}, f"{how}: {_last_line(capture.stderr)[-200:]}".removesuffix(": "))
     try:
-        return Outcome(outputs_from(json.loads(_last_line(capture.stdout)), needs))
+        return Outcome(outputs_from(json.loads(_last_line(capture.stdout), parse_int=float), needs))
     except InputError as error:
         return Outcome({}, str(error).removesuffix("."))
-    except (ValueError, OverflowError, RecursionError):
+    except (ValueError, RecursionError):
         return Outcome({}, "exit status 0, but no outputs: its last line is not a JSON object")
 
 
@@ -126,7 +133,8 @@ def _simulate(order: dict[str, Any], folder: RunFolder) -> Outcome:
             raise InputError("The run was stopped.")
         folder.fill(order["files"])
         with folder.log.open("wb", buffering=0) as log:
-            start, timeout = time.monotonic(), order["timeout"] or float("inf")
+            start = time.monotonic()
+            timeout = order["timeout"] or float("inf")
             process = subprocess.Popen(
                 order["arguments"],
                 cwd=folder.path,
@@ -139,7 +147,8 @@ def _simulate(order: dict[str, Any], folder: RunFolder) -> Outcome:
             )
             with suppress(OSError):
                 os.write(marker.fileno(), f"{socket.gethostname()} {process.pid}".encode())
-            has_ended = _watch(process, capture := _Capture(process, log), folder, start + timeout)
+            capture = _Capture(process, log)
+            has_ended = _watch(process, capture, folder, start + timeout)
     if has_ended:
         outcome = _printed(process.returncode, capture, order["needs"])
     elif folder.stop.exists():
@@ -152,6 +161,7 @@ def _simulate(order: dict[str, Any], folder: RunFolder) -> Outcome:
 
 
 def main() -> None:
+    """Carry out the order on stdin, unless an earlier supervisor has its outcome already."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so that the simulator is ended too
     order = json.load(sys.stdin)
     folder = RunFolder(Path(order["folder"]))

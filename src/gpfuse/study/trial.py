@@ -9,18 +9,24 @@ QUEUED = "queue"
 
 @dataclass(frozen=True)
 class Trial:
+    """One run: where it was made, on which source, and what came of it."""
+
     number: int
+    """Counted from 0. A study never uses a number twice."""
     params: dict[str, Any]
+    """The value of each input."""
     source: Any
+    """The source's label; None in a study without sources."""
     cost: float
     state: str = PENDING
+    """One of "pending", "done" and "failed"."""
     outputs: dict[str, float] = field(default_factory=dict)
     reason: str | None = None
     """Why it failed."""
     gain: float | None = None
     """The improvement that was expected of it, over the spread of the values."""
     value: float | None = None
-    """Of the objective. It is worked out from the outputs, not stored."""
+    """The objective's value. It is worked out from the outputs, not stored."""
     seconds: float | None = None
     log: str | None = None
     """The path of what its command printed."""
@@ -29,6 +35,8 @@ class Trial:
 
 
 class Prediction(NamedTuple):
+    """A point, with the model's mean and standard deviation of the objective there."""
+
     params: dict[str, Any]
     value: float
     std: float

@@ -1,34 +1,42 @@
-"""From a study's uncertain inputs and statistic to what the search for a robust design needs."""
+"""From a study's uncertain inputs and statistic to what the search for a robust design needs.
+
+`scipy.stats` and the analysis that builds on it are imported on use, as they are slow to load.
+"""
 
 import math
-import numbers
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import stats
 
-from gpfuse.analysis.distributions import Distributions
-from gpfuse.analysis.quadrature import REPLICATES
-from gpfuse.analysis.statistics import statistic_for
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.search.dimensions import Integer, Real
+from gpfuse.search.dimensions import Integer, Real, shown
 from gpfuse.search.expressions import Expression
 from gpfuse.search.outlook import Outlook
 from gpfuse.search.robust import Robust
 from gpfuse.search.space import Space
 from gpfuse.study.goal import Goal
 
-_NODES, _FINE_NODES, _MOST_OUTSIDE = 64, 1024, 0.025
+if TYPE_CHECKING:
+    from gpfuse.analysis.distributions import Distributions
+
+# Values of the uncertain inputs over which the statistic is taken: few in the search, and more for the answer.
+_NODES, _FINE_NODES = 64, 1024
+# This share of a distribution may lie beyond the bounds, where it is moved onto them.
+_MOST_OUTSIDE = 0.025
+# A quantile beyond this would have no node in its tail.
+_LEAST_TAIL = 0.02
 
 
 def _levels(count: int, dimensions: int) -> Array:
     """Each input takes the middle of every stratum once; Sobol's order spreads their combinations."""
+    from scipy import stats
+
     return (stats.rankdata(stats.qmc.Sobol(dimensions, seed=0).random(count), axis=0) - 0.5) / count
 
 
-def _unit_nodes(space: Space, laws: Distributions, count: int) -> Array:
+def _unit_nodes(space: Space, laws: "Distributions", count: int) -> Array:
     nodes = laws.values(_levels(count, len(laws.quantiles))).astype(float)
     for each in laws.quantiles:
         if isinstance(kind := space.dimensions[each.name], Real):
@@ -60,15 +68,22 @@ class Uncertainty:
     """`names` are the uncertain inputs, and `label` says in words what is optimised."""
 
     def __init__(self, space: Space, goal: Goal, uncertain: Any, statistic: Any, level: Any, limit: Any) -> None:
+        from gpfuse.analysis.distributions import Distributions
+        from gpfuse.analysis.quadrature import REPLICATES
+        from gpfuse.analysis.statistics import statistic_for
+
         laws = Distributions.given(space.inputs, uncertain)
         self.names = [each.name for each in laws.quantiles]
         if not self.names:
             raise InputError("uncertain must name at least one input.")
         _require_supported(space, goal, self.names)
-        if isinstance(level, numbers.Real) and not 0.02 <= float(level) <= 0.98:
-            raise InputError(f"A study's level must lie between 0.02 and 0.98, not {level}.")
+        if isinstance(level, int | float) and not _LEAST_TAIL <= level <= 1 - _LEAST_TAIL:
+            raise InputError(
+                f"A study's level must lie between {_LEAST_TAIL} and {1 - _LEAST_TAIL}, not {shown(level)}."
+            )
         # These nodes are one replicate, so one of them in a quantile's tail is enough.
-        self._statistic, self._sign = statistic_for(statistic, level, limit, _NODES * REPLICATES), goal.sign
+        self._statistic = statistic_for(statistic, level, limit, _NODES * REPLICATES)
+        self._sign = goal.sign
         self._finer = Robust(laws.columns, _unit_nodes(space, laws, _FINE_NODES), self._score)
         self.robust = replace(self._finer, nodes=_unit_nodes(space, laws, _NODES))
         objective = goal.objective.text
@@ -76,8 +91,10 @@ class Uncertainty:
             self.label = f"mean of g({objective})"
         elif statistic == "exceedance":
             self.label = f"P({objective} > {limit:g})"
+        elif level is None:
+            self.label = f"{statistic} of {objective}"
         else:
-            self.label = f"{'' if level is None else f'{level:g} '}{statistic} of {objective}"
+            self.label = f"{level:g} {statistic} of {objective}"
 
     def _score(self, values: Array) -> Array:
         """The models see sign × objective, whereas the statistic is of the objective itself."""

@@ -1,15 +1,30 @@
-"""A study's runs as a DataFrame and back, and as a model."""
+"""A study's runs as a DataFrame and back, as a model, and as a few lines for a terminal or a notebook.
 
-from typing import Any
+pandas and the estimators are imported on use: they are slow to load, and running a study needs neither.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from gpfuse.errors import InputError
+from gpfuse.intervals import Z95
+from gpfuse.search.dimensions import Category
 from gpfuse.search.space import Params, Space
 from gpfuse.study.goal import Goal
-from gpfuse.study.noise import KnownNoise
-from gpfuse.study.sources import Sources
-from gpfuse.study.trial import DONE, Trial
+from gpfuse.study.state import StudyState
+from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gpfuse.estimators.gp import GP
+    from gpfuse.estimators.multi_fidelity import MultiFidelityGP
 
 OWN_COLUMNS = ("trial", "source", "state", "cost", "reason")
+_SHOWN_FAILURES = 5
 
 
 def column_for(name: str) -> str:
@@ -17,40 +32,145 @@ def column_for(name: str) -> str:
     return f"{name}_" if name in OWN_COLUMNS else name
 
 
-def table(trials: list[Trial], space: Space) -> Any:
+def name_for(column: str) -> str:
+    """The input or output that a heading stands for."""
+    name = column.removesuffix("_")
+    return name if name in OWN_COLUMNS else column
+
+
+def is_plain(choices: Sequence[Any]) -> bool:
+    """Whether the choices are all text, or all one kind of number, so that a typed column keeps them as they are."""
+    kinds = set(map(type, choices))
+    return len(kinds) == 1 and kinds <= {str, int, float, bool}
+
+
+def table(trials: list[Trial], space: Space) -> "pd.DataFrame":
+    """A row for each trial: its number, source, state and cost, the inputs, the outputs, and why it failed."""
     import pandas as pd
 
     own = pd.DataFrame([(t.number, t.source, t.state, t.cost, t.reason) for t in trials], columns=OWN_COLUMNS)
-    params = pd.DataFrame([trial.params for trial in trials], columns=list(space.dimensions))
-    outputs = pd.DataFrame([trial.outputs for trial in trials]).drop(columns=params.columns, errors="ignore")
-    named = pd.concat([params, outputs], axis=1).rename(columns=column_for)
+    params = {}
+    for name, kind in space.dimensions.items():
+        keeps_objects = isinstance(kind, Category) and not is_plain(kind.choices)
+        params[name] = pd.Series([trial.params[name] for trial in trials], dtype=object if keeps_objects else None)
+    outputs = pd.DataFrame([trial.outputs for trial in trials]).drop(columns=list(params), errors="ignore")
+    named = pd.concat([pd.DataFrame(params), outputs], axis=1).rename(columns=column_for)
     return pd.concat([own.drop(columns="reason"), named, own["reason"]], axis=1)
 
 
-def rows_of(runs: Any, space: Space, goal: Goal, source: Any) -> list[tuple[Params, Any, Any]]:
-    """Each row's inputs, outputs and source."""
-    if missing := sorted(goal.needs - set(runs.columns)):
-        raise InputError(f"The runs have no column {missing[0]!r}.")
-    outputs = [name for name in runs.columns if name in goal.needs or name not in (*space.dimensions, *OWN_COLUMNS)]
-    return [(row, {name: row[name] for name in outputs}, row.get("source", source)) for row in runs.to_dict("records")]
+def rows_of(runs: "pd.DataFrame", space: Space, goal: Goal, source: Any) -> list[tuple[Params, dict[str, Any], Any]]:
+    """Each row's inputs, outputs and source, from a user's own table or from one that `table` made."""
+    import pandas as pd
+
+    runs = runs.rename(columns=str)
+    if runs.columns.has_duplicates:
+        raise InputError(f"The runs have two columns named {runs.columns[runs.columns.duplicated()][0]!r}; rename one.")
+    columns = {}
+    for name in (*space.dimensions, *sorted(goal.needs)):
+        columns[name] = column_for(name) if column_for(name) in runs.columns else name
+        if columns[name] not in runs.columns:
+            raise InputError(f"The runs have no column {name!r}; theirs are {', '.join(runs.columns)}.")
+    has_sources = "source" in runs.columns and "source" not in columns.values()
+    taken = {*columns.values(), *OWN_COLUMNS}
+    columns |= {name_for(column): column for column in runs.columns if column not in taken}
+    rows = []
+    for record in runs.to_dict("records"):
+        values = {name: record[column] for name, column in columns.items()}
+        # pandas has several spellings of an empty cell. As an input it is the choice None; as an output, a failure.
+        values |= {name: None for name, value in values.items() if pd.isna(value) is True}
+        params = {name: values.pop(name) for name in space.dimensions}
+        rows.append((params, values, record["source"] if has_sources else source))
+    return rows
 
 
-def model(trials: list[Trial], space: Space, goal: Goal, sources: Sources, noise: KnownNoise) -> Any:
+def model(state: StudyState) -> "GP | MultiFidelityGP":
+    """The default model of the objective, with the noise that the study knows. A choice is labelled by its text."""
     import pandas as pd
 
     from gpfuse.estimators.gp import GP
     from gpfuse.estimators.multi_fidelity import MultiFidelityGP
 
-    done = [trial for trial in trials if trial.state == DONE]
-    if not any(trial.source == sources.target for trial in done):
+    done = [trial for trial in state.trials() if trial.state == DONE]
+    if not any(trial.source == state.sources.target for trial in done):
         raise InputError("No run on the target has finished yet.")
-    X = pd.DataFrame([trial.params for trial in done])
-    X = X.astype({each.name: "category" for each in space.inputs if each.categories})
-    y = pd.Series([trial.value for trial in done], name=goal.objective.text)
-    stds = noise.variances(done)[:, 0] ** 0.5
-    is_uniform = stds.min() == stds.max()
-    options: dict[str, Any] = {"noise": float(stds[0]) if is_uniform else "auto"}
-    y_std = None if is_uniform or all(stds != stds) else stds
-    if len(sources.given) == 1:
-        return GP(**options).fit(X, y, y_std=y_std)
-    return MultiFidelityGP(sources.target, **options).fit(X, y, [trial.source for trial in done], y_std=y_std)
+    X = pd.DataFrame()
+    for name, kind in state.space.dimensions.items():
+        values = [trial.params[name] for trial in done]
+        X[name] = pd.Categorical(list(map(str, values))) if isinstance(kind, Category) else values
+    y = pd.Series([trial.value for trial in done], name=state.goal.objective.text)
+    stds = np.sqrt(state.noise.variances(done)[:, 0])
+    noise: float | str = "auto"
+    y_std = None
+    if np.ptp(stds) == 0:
+        noise = float(stds[0])
+    elif not np.isnan(stds).all():
+        y_std = stds
+    if len(state.sources.given) == 1:
+        return GP(noise=noise).fit(X, y, y_std=y_std)
+    return MultiFidelityGP(state.sources.target, noise=noise).fit(X, y, [trial.source for trial in done], y_std=y_std)
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def show_values(values: Mapping[str, Any]) -> str:
+    """Inputs or outputs on one line, as in "x = 0.25, alloy = ti"."""
+    return ", ".join(f"{name} = {_shown(value)}" for name, value in values.items())
+
+
+def with_interval(predicted: Prediction) -> str:
+    """A predicted value with its 95% interval."""
+    return f"{predicted.value:.6g} ± {Z95 * predicted.std:.2g} (95%)"
+
+
+def _on_source(source: Any) -> str:
+    return "" if source is None else f" on {source}"
+
+
+def describe(state: StudyState, trial: Trial) -> str:
+    """One line on a run that has ended."""
+    name = f"trial {trial.number}{_on_source(trial.source)}"
+    if trial.state == FAILED:
+        return f"{name} failed: {trial.reason}" + (f"; see {trial.log}" if trial.log else "")
+    line = f"{name}: {state.goal.objective.text} = {trial.value:.6g}"
+    if broken := state.goal.broken(trial):
+        return f"{line}, breaks {broken[0]}"
+    return line if state.inside([trial])[0] else f"{line}, outside the space"
+
+
+def spent_text(state: StudyState, budget: float | None) -> str:
+    """The cost so far, as in "12.4 of 25"."""
+    return f"{state.spent():.6g}" + (f" of {budget:g}" if budget else "")
+
+
+def _answer(state: StudyState, trials: list[Trial]) -> list[tuple[str, str]]:
+    rows = []
+    if state.uncertainty:
+        rows.append(("Uncertain", f"{', '.join(state.uncertainty.names)}; no single run confirms the answer"))
+    elif best := state.best():
+        rows.append(("Best", f"{state.quantity} = {best.value:.6g}, confirmed by trial {best.number}"))
+        rows += [("", show_values(best.params)), ("", show_values(best.outputs))]
+    else:
+        rows.append(("Best", "no feasible run on the target yet"))
+    if predicted := state.predicted_best(trials):
+        rows.append(("Predicted", f"{state.quantity} = {with_interval(predicted)}"))
+        rows.append(("", show_values(predicted.params)))
+    return rows
+
+
+def facts(state: StudyState, budget: float | None = None) -> list[tuple[str, str]]:
+    """How the study is doing, as labelled lines: its cost, its runs, its answer and the latest failures."""
+    trials = state.trials()
+    reason = state.stop_reason()
+    rows = [("Spent", spent_text(state, budget) + (f" ({reason})" if reason else ""))]
+    for source in state.sources.costs(trials):
+        states = Counter(trial.state for trial in trials if trial.source == source)
+        counts = ", ".join(f"{states[each]} {each}" for each in (DONE, FAILED, PENDING))
+        rows.append(("Runs", counts + _on_source(source)))
+    if state.goal.aim != "learn":
+        if outside := int((~state.inside(trials)).sum()):
+            rows.append(("Outside", f"{outside} of them, which inform the model and are never the answer"))
+        rows += _answer(state, trials)
+    failed = [trial for trial in trials if trial.state == FAILED]
+    return rows + [("Failure", describe(state, trial)) for trial in failed[-_SHOWN_FAILURES:]]
