@@ -252,3 +252,46 @@ def test_failures_that_come_by_chance_do_not_stall_the_search():
     for seed in range(8):
         failing, study = iter(np.random.default_rng(seed).random(40) < 0.3), gf.Study(SQUARE, random_state=seed)
         assert study.run(lambda params: np.nan if next(failing) else bowl(params), 40).value < 1e-3  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "expected"),
+    [
+        ("yield / lambda - class", {"yield": 6, "lambda": 3, "class": 1}, 1),
+        ("min(min, None) + 1e1", {"min": 1, "None": 2}, 11),
+        ("Sag (mm)", {"Sag (mm)": 4}, 4),
+        ("Top speed [m/s]", {"Top speed [m/s]": 4}, 4),
+        ("abs (x)", {"x": -4}, 4),
+        ("`cl/cd` * `a.b`", {"cl/cd": 2, "a.b": 3}, 6),
+        ("2 * \N{MICRO SIGN}", {"\N{MICRO SIGN}": 2}, 4),
+        ("4000000000 * 4000000000 * n", {"n": 4_000_000_000}, 6.4e28),
+        ("-n * n", {"n": np.array([2**40])}, -(2.0**80)),
+    ],
+)
+def test_an_expression_takes_any_name_and_any_size(text, values, expected):
+    assert Expression(text).names == values.keys()
+    assert Expression(text)(values) == pytest.approx(expected)
+
+
+def test_a_heading_may_be_one_side_of_a_constraint():
+    study = gf.Study(UNIT, constraints=["0 <= Sag (mm) <= Limit %"])
+    assert study.goal.needs == {"value", "Sag (mm)", "Limit %"}
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda: gf.Study({"x": (0, 10**400)}),
+        lambda: gf.Real(0, 10**5000),
+        lambda: gf.Study(UNIT).add({"x": 10**400}, 1),
+        lambda: gf.Study(UNIT).add({"x": 0}, 1, cost=10**400),
+        lambda: gf.Study(UNIT).tell(10**400, 1),
+        lambda: gf.Study(UNIT).run(bowl, 10**400),
+        lambda: gf.Study(UNIT, noise=10**400),
+        lambda: gf.Study({"alloy": ["al", "ti"]}, minimize="2 * alloy"),
+    ],
+)
+def test_what_cannot_be_computed_with_gets_one_sentence(attempt):
+    with pytest.raises(gf.InputError) as caught:
+        attempt()
+    assert len(str(caught.value)) < 200

@@ -68,3 +68,29 @@ def test_the_acquisition_peaks_at_the_optimum():
     assert 0.001 < worth.max() < 0.02
     with pytest.raises(gf.InputError, match="two finished runs"):
         gf.plots.acquisition(gf.Study({"x": (0, 1)}))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_acquisition_never_ignores_the_odds_of_failing(seed):
+    study = gf.Study({"x": (0, 1)}, random_state=seed)
+    for x in (0.0, 0.15, 0.3, 0.45):
+        study.add({"x": x}, 1 - x)
+    for x in (0.6, 1.0):
+        study.add({"x": x}, failure="mesh")
+    x, worth = gf.plots.acquisition(study, ax=Figure().add_subplot()).lines[0].get_data()
+    assert 0.45 < x[worth.argmax()] < 0.6 and not worth[x > 0.6].any()
+
+
+def test_a_run_outside_the_space_is_shown_as_such(tmp_path):
+    study = told({"x": (0, 0.3)}, maximize="y")
+    ax = gf.plots.best_against_cost(study, ax=Figure().add_subplot())
+    assert ax.lines[-1].get_ydata().max() == pytest.approx(0.91)
+    assert [line.get_ydata().tolist() for line in ax.lines if line.get_marker() == "s"] == [[0.99, 0.9975]]
+    assert "confirmed by trial 1" in page_of(study, tmp_path)
+    assert "lies outside the space" in page_of(told({"x": (2, 3)}, maximize="y"), tmp_path)
+
+
+def test_choices_of_any_kind_are_reported(tmp_path):
+    study = gf.Study({"layers": [(8,), (8, 8), None], "x": (0, 1)})
+    study.run(lambda params: params["x"] + len(params["layers"]), 10)
+    assert "All have layers = None" in page_of(study, tmp_path)

@@ -1,5 +1,6 @@
 """A small study file and its simulator."""
 
+import os
 import subprocess
 import sys
 import time
@@ -61,3 +62,17 @@ def is_running(pid):
 
 def bowl(params):
     return (params["x"] - 0.3) ** 2
+
+
+def first_squared(x):
+    return x[0] ** 2
+
+
+def dies_at_one(params):
+    if params["x"] == 1:
+        os._exit(1)
+    return float(os.environ.get("STUDY_TEST_OFFSET", 0)) + bowl(params)
+
+
+def set_offset(offset):
+    os.environ["STUDY_TEST_OFFSET"] = offset

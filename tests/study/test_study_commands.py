@@ -111,3 +111,55 @@ def test_a_mistake_names_the_key_and_costs_nothing(tmp_path, command, old, new, 
     result = command("run", write_study(tmp_path, STUDY.replace(old, new)))
     assert not result.ok and message in result.err
     assert "failed" not in result.err
+
+
+def test_any_name_works_from_the_file_to_the_sheet(tmp_path, command):
+    study = """
+        minimize = "Sag (mm)"
+        constraints = ["yield >= 0", "`Span: top (m)` * lambda + `Sag (mm)` >= class"]
+        budget = 2
+        noise = { "Sag (mm)" = 0.125 }
+        command = "{python} -S sim.py {Span: top (m):.3f} {lambda}"
+        [inputs]
+        "Span: top (m)" = [1, 2]
+        lambda = [3, 4]
+    """
+    simulator = "import json, sys; print(json.dumps({'Sag (mm)': float(sys.argv[1]), 'yield': 1, 'class': 0}))"
+    path = write_study(tmp_path, study, simulator)
+    assert command("run", path).ok
+    best = open_study(path).best
+    assert best.value == round(best.params["Span: top (m)"], 3)
+    assert open_study(path).model().noise_std_ == pytest.approx(0.125)
+    Path("told.csv").write_text("Span: top (m),lambda,Sag (mm),yield,class\n1.5,3.5,0.5,1,0\n")
+    assert command("tell", path, "told.csv").ok
+    assert "Sag (mm) = 0.5, confirmed by trial 2" in command("status", path).out
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[0, 1]", "[" * 5000 + "]" * 5000, "deep"),
+        ("[0, 1]", "[" * 100 + "]" * 100, "deep"),
+        ("x = [0, 1]", "x" + ".x" * 2000 + " = 1", "deep"),
+        ('"y"', f'"{"-" * 900}y"', "deep"),
+        ('"y"', f'"y * {"9" * 400}"', "beyond 1e308"),
+        ("budget = 6", f"budget = {'9' * 400}", "digits"),
+        ("budget = 6", f"seed = {'9' * 5000}", "digits"),
+        ("budget = 6", "first_runs = 1_000_000_000", "up to 10,000"),
+        ("budget = 6", "noise = [1]", "noise must be"),
+        ("[0, 1]", "[-1e308, 1e308]", "within ±1e+100"),
+        ("[0, 1]", "{ low = 0, high = 1e30, integer = true }", "within ±1e+18"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_outsized_study_file_gets_one_sentence(tmp_path, command, old, new, message):
+    result = command("run", write_study(tmp_path, STUDY.replace(old, new)))
+    assert message in result.err and len(result.err) < 400
+
+
+@pytest.mark.parametrize(
+    ("printed", "reason"),
+    [("'[' * 100_000", "not a JSON object"), ("'9' * 400", "y is inf"), ("'9' * 5000", "y is inf")],
+)
+def test_an_outsized_output_fails_its_run(tmp_path, command, printed, reason):
+    assert reason in command("run", write_study(tmp_path, ONE_RUN, f"print({printed})")).out

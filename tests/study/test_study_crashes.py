@@ -1,12 +1,15 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 
 import pytest
-from study_cases import bowl, diary, is_running, start_run, trials_in, until, write_study
+from study_cases import bowl, diary, dies_at_one, is_running, set_offset, start_run, trials_in, until, write_study
 
 from gpfuse import InputError, Study, open_study
 
@@ -150,3 +153,64 @@ def test_a_killed_dask_worker_loses_nothing(tmp_path, command):
                 each.wait()
     assert [trial.state for trial in open_study(path).trials] == ["done"] * 6
     assert sorted(trials_in(tmp_path, "start")) == [*range(6)]
+
+
+def test_a_run_that_kills_its_dask_workers_fails_alone():
+    distributed = pytest.importorskip("distributed")
+
+    def simulate(params):
+        if params["x"] == 1:
+            os._exit(1)
+        return params["x"]
+
+    study = Study({"x": (0, 1)}, first_runs=4)
+    study.enqueue({"x": 1.0})
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    scheduler = {"dashboard": False, "allowed_failures": 0}
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, scheduler_kwargs=scheduler, **local) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        study.run(simulate, 4, executor=client.get_executor(pure=False), workers=2)
+    assert [trial.state for trial in study.trials] == ["failed", "done", "done", "done"]
+    assert "died" in study.trials[0].reason
+
+
+def test_a_run_that_breaks_a_users_pool_fails_alone_and_the_rest_keep_its_set_up():
+    study = Study({"x": (0, 1)}, first_runs=6)
+    study.enqueue({"x": 1.0})
+    with ProcessPoolExecutor(2, initializer=set_offset, initargs=("10",)) as pool:
+        for budget in (4, 6):  # the second call is given a pool that is broken already
+            study.run(dies_at_one, budget, executor=pool)
+    dead, *rest = study.trials
+    assert (dead.state, dead.reason) == ("failed", "its process died 2 times")
+    assert [trial.value for trial in rest] == [10 + bowl(trial.params) for trial in rest] and len(rest) == 5
+
+
+WAITER = """
+import sys, gpfuse
+study = gpfuse.Study({"x": (0, 1)}, path=sys.argv[1])
+print(flush=True)
+input()
+print(flush=True)
+study.run(lambda params: 1.0, 2)
+"""
+
+
+def test_ctrl_c_is_heard_while_another_program_holds_the_file(tmp_path):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", WAITER, tmp_path / "s.db"], text=True, **pipes) as process:
+        process.stdout.readline()
+        with closing(sqlite3.connect(tmp_path / "s.db", isolation_level=None)) as holder:
+            holder.execute("BEGIN EXCLUSIVE")
+            print(file=process.stdin, flush=True)
+            process.stdout.readline()
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(1)
+            process.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
+
+
+def test_workers_and_supervisors_import_no_numpy():
+    modules = ", ".join(f"gpfuse.study.{name}" for name in ("supervisor", "commands", "simulators"))
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('numpy' in sys.modules)"], check=True)
