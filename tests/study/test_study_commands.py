@@ -88,6 +88,7 @@ def test_a_new_study_does_not_believe_the_folders_of_an_old_one(tmp_path, comman
         ("minimize", "minimise", "no key 'minimise'; did you mean minimize?"),
         ('minimize = "y"', "", "give one of minimize"),
         ('"y"', "y", "not valid TOML"),
+        ('"y"', '""', "is empty"),
         ("budget = 6", 'budget = "6"', "budget must be a number, not '6'"),
         ("budget = 6", "budget = -1", "budget must be greater than 0"),
         ("budget = 6", "", "budget is missing"),

@@ -58,6 +58,8 @@ def _depth(tree: ast.AST) -> int:
 
 def _parse(text: str) -> ast.expr:
     """Python parses the text with a placeholder for each name; the tree gets the names back as they were written."""
+    if isinstance(text, str) and not text.strip():
+        raise InputError('An objective or a constraint is empty; write one such as "cl / cd" or "cm >= -0.08".')
     written: dict[str, str] = {}
 
     def placeholder(name: re.Match[str]) -> str:
