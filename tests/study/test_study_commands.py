@@ -164,3 +164,16 @@ def test_an_outsized_study_file_gets_one_sentence(tmp_path, command, old, new, m
 )
 def test_an_outsized_output_fails_its_run(tmp_path, command, printed, reason):
     assert reason in command("run", write_study(tmp_path, ONE_RUN, f"print({printed})")).out
+
+
+def test_a_long_log_keeps_both_its_ends(tmp_path, command):
+    path = write_study(tmp_path, ONE_RUN, "print('first', 'x' * 2_000_000, 'last'); print(1)")
+    assert command("run", path).ok
+    log = Path(open_study(path).best.log).read_text()
+    assert log.startswith("first") and log.endswith("last\n1\n") and "1,000,014 bytes left out" in log
+
+
+def test_a_source_overrides_the_environment_at_the_top(tmp_path, command):
+    study = f"env = {{ A = 1, B = 2 }}\n{ONE_RUN}[sources.fine]\ncost = 1\nenv = {{ B = 3 }}"
+    path = write_study(tmp_path, study, "import os; print(os.environ['A'] + os.environ['B'])")
+    assert command("run", path).ok and open_study(path).best.value == 13

@@ -37,7 +37,10 @@ def test_kills_and_ctrl_c_lose_nothing_repeat_nothing_and_keep_the_sequence(tmp_
     # Its supervisor dies too: the orphan is ended before the run starts again. Then Ctrl-C.
     *_, orphan, supervisor = end_at(2, signal.SIGKILL)
     os.kill(supervisor, signal.SIGKILL)
+    [folder] = tmp_path.glob("study.runs/0002-*")
+    (folder / "stale.dat").touch()
     message, status, simulator, _ = end_at(2, signal.SIGINT, attempt=2)
+    assert not (folder / "stale.dat").exists()
     assert status == 130 and "repeat the command" in message and "Traceback" not in message
     assert not is_running(orphan) and not is_running(simulator)
     assert open_study(path).stop_reason == "interrupted"

@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -89,3 +90,36 @@ def test_starting_points_keep_to_the_budget_and_are_not_repeated(tmp_path):
     for budget in (2, 4):
         result = minimize(lambda x: calls.append([*x]) or x[0], [(0, 1)], budget, x0=starts, path=tmp_path / "s.db")
         assert calls == starts[:budget] and result.nfev == budget
+
+
+@pytest.mark.parametrize(("aim", "values", "runs"), [("maximize", [1, 2, 6, 7], 3), ("minimize", [9, 4, 3, 2], 2)])
+def test_stop_at_is_a_floor_or_a_ceiling_as_the_aim_says(aim, values, runs):
+    study, results = Study(LINE, **{aim: "y"}), iter(values)
+    study.run(lambda params: next(results), 4, stop_at=5)
+    assert (study.spent, study.stop_reason) == (runs, "goal reached")
+
+
+def test_runs_under_way_are_kept_after_an_error():
+    study, has_raised = Study(LINE), threading.Event()
+    study.enqueue({"x": 1.0})
+
+    def simulate(params):
+        if params["x"] == 1:
+            has_raised.wait(60)
+            time.sleep(0.2)  # so that it is still under way as the study winds up
+        return 1.0
+
+    def callback(trial):
+        has_raised.set()
+        raise ZeroDivisionError
+
+    with ThreadPoolExecutor(2) as executor, pytest.raises(ZeroDivisionError):
+        study.run(simulate, 2, executor=executor, callback=callback)
+    assert [trial.state for trial in study.trials] == ["done"] * 2
+
+
+def test_a_quick_failure_does_not_make_a_source_look_cheap():
+    study = Study(LINE, {"only": None})
+    study.add({"x": 0}, cost=1, failure="no licence")
+    study.add({"x": 1}, 1.0, cost=60)
+    assert study.costs == {"only": 60}

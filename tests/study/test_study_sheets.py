@@ -162,3 +162,15 @@ def test_an_output_is_not_taken_for_the_charge(command):
     Path("lab.toml").write_text('minimize = "Cost"\n[inputs]\nState = [0, 1]')
     assert tell(command, pd.DataFrame({"State": [0.5], "Cost": [900]})).ok
     assert (trials()[0].value, trials()[0].cost) == (900, 0)
+
+
+def test_a_row_has_its_source_and_its_cost(command):
+    Path("lab.toml").write_text(f'target = "rig"\n{LAB}[sources.rig]\ncost = 5\n[sources.bench]\ncost = 1')
+    command("ask", "lab.toml", "-o", "asked.csv")
+    asked = pd.read_csv("asked.csv").assign(cost_=1)
+    assert "has source bench, not rig" in tell(command, asked.assign(source="rig")).err
+    assert tell(command, asked.assign(trial=None, source="rig", cost=7)).ok
+    assert [(trial.source, trial.state, trial.cost) for trial in trials()] == [
+        ("bench", "pending", 1),
+        ("rig", "done", 7),
+    ]
