@@ -1,20 +1,46 @@
-"""What the text of one cell means."""
+"""What the text of one cell means: a number, a date, a unit, a label or nothing.
+
+The patterns use possessive quantifiers (`*+`), so that a long cell cannot make them backtrack.
+"""
 
 import math
 import re
 import unicodedata
 
 FORMULA_STARTS = ("=", "+", "-", "@")
-MISSING = {"", "-", "--", "nan", "-nan", "-nan(ind)", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none"}
+SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]++[!?]")
 
-NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eEdD][+-]?\d+)?")
+_MISSING = {"", "-", "--", "nan", "-nan", "-nan(ind)", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none"}
+_SHOWN_CHARACTERS = 60
+
+_NUMBER = re.compile(r"[+-]?(?:\d++[.,]?\d*+|[.,]\d++)(?:[eEdD][+-]?\d++)?")
 # Fortran drops the letter to make room for an exponent's third digit.
-LONG_EXPONENT = re.compile(r"([+-]?\d?\.\d{4,})([+-]\d{3})")
-MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
-# Meant as a number, readable or not: 1,234.5, (3), 12%, 1.5 m, inf, #DIV/0!, Fortran's overflow stars.
-NUMBER_LIKE = re.compile(
-    r"[-+−(<>~$€£\s]*(?:\d[\d.,'’\s]*[-)%€°]?|\d*[.,]\d.*|inf(?:inity)?)|#[A-Z/0]+[!?]|\*{4,}", re.IGNORECASE
+_LONG_EXPONENT = re.compile(r"([+-]?\d?\.\d{4,}+)([+-]\d{3})")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+# Meant as a number, readable or not: 1,234.5, (3), 1.5 m, inf, #DIV/0!, Fortran's overflow stars.
+_NUMBER_LIKE = re.compile(
+    r"[-+−(<>~$€£\s]*+(?:\d[\d.,'’\s]*+[-)%€°]?|\d*+[.,]\d.*|inf(?:inity)?)|#[A-Z/0]++[!?]|\*{4,}", re.IGNORECASE
+)
+
+# The year comes first, so the order of month and day is not in doubt.
+ISO_TIME = re.compile(
+    r"\d{4}-(?:0[1-9]|1[0-2])|\d{4}[-/]\d\d?[-/]\d\d?"
+    r"(?:[T ]\d\d?:\d\d(?::\d\d(?:\.\d++)?)?(?P<zone> ?(?:Z|[+-]\d\d(?::?\d\d)?))?)?"
+)
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}\.?"
+_OTHER_TIME = re.compile(
+    r"(?:\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?/(?:19|20)\d\d"
+    rf"|(?:\d\d?\.?[- ]?)?{_MONTH}[- ]?(?:\d\d?,? )?\d\d(?:\d\d)?|\d\d?:\d\d:\d\d(?:[.,]\d++)?)(?:[T ,].{{0,30}})?",
+    re.IGNORECASE,
+)
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[%‰°^²³·µμΩ].*|(?:1|[a-z]{1,4}\d?)(?:[/*][a-z]{1,4}\d?)++"
+    r"|(?-i:[pnumcdhkMG]?(?:m[23]?|g|s|N|Nm|Pa|J|W|Wh|V|A|Ah|Hz|K|[lL]|mol|M|bar|rad|[oO]hm|F|H|T|S|eV)|[CFht])"
+    r"|deg ?[cfk]?|degrees?|grad|rpm|psi[ag]?|ksi|atm|torr|ppm|ppb|db|in|ft|lbf?|lbs|kts?|mph|hp|min|hrs?|sec|ppt"
+    r"|percent|pct|counts?|cycles|(?:milli|centi|kilo)?(?:met(?:er|re)|gram|second|newton|pascal|volt|watt|joule)s?"
+    r"|kelvin|celsius|minutes|hours|days|years|inch(?:es)?|usd|eur|[$€£]",
+    re.IGNORECASE,
 )
 
 
@@ -25,27 +51,56 @@ def tidy(cell: str) -> str:
 
 
 def spelling_key(text: str) -> str:
-    """Equal for spellings that differ only in letter case or padding."""
+    """A key that is equal for spellings that differ only in letter case or padding."""
     return " ".join(tidy(text).casefold().split())
 
 
+def quoted(cell: str) -> str:
+    """The cell as a message shows it: in quotation marks, on one line, and cut short if it is long."""
+    return repr(cell if len(cell) <= _SHOWN_CHARACTERS else cell[:_SHOWN_CHARACTERS] + "...")
+
+
 def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in MISSING
+    """Whether the cell is blank, or holds a mark such as NA."""
+    return cell.strip().lower() in _MISSING
 
 
 def to_number(cell: str) -> float:
-    """The nearest float, with a point or a comma as the decimal mark; NaN if it is no number."""
+    """The nearest float, with a point or a comma as the decimal mark; NaN if the cell is no number."""
     text = cell.strip().replace("−", "-")
-    if NUMBER.fullmatch(text):
+    if _NUMBER.fullmatch(text):
         return float(text.replace(",", ".").replace("D", "e").replace("d", "e"))
-    parts = LONG_EXPONENT.fullmatch(text)
+    parts = _LONG_EXPONENT.fullmatch(text)
     return float("e".join(parts.groups())) if parts else math.nan
 
 
+def without_percent(cell: str) -> str:
+    """The cell without padding and without a percent sign at its end."""
+    return cell.strip().removesuffix("%").rstrip()
+
+
 def is_number(cell: str) -> bool:
-    return not math.isnan(to_number(cell))
+    """Whether the cell is a number or a percentage."""
+    return not math.isnan(to_number(without_percent(cell)))
+
+
+def resembles_number(cell: str) -> bool:
+    """Whether the cell was meant as a number, even if it cannot be read as one."""
+    return bool(_NUMBER_LIKE.fullmatch(cell.strip())) or is_number(cell)
+
+
+def resembles_time(cell: str) -> bool:
+    """Whether the cell was meant as a date or a time of day, in whatever notation."""
+    return bool(ISO_TIME.fullmatch(cell.strip()) or _OTHER_TIME.fullmatch(cell.strip()))
+
+
+def resembles_unit(cell: str) -> bool:
+    """Whether the cell is in brackets, or is a common unit of measurement."""
+    return (
+        len(cell) <= _SHOWN_CHARACTERS and not is_missing(cell) and not is_number(cell) and bool(_UNIT.fullmatch(cell))
+    )
 
 
 def proves_decimal_mark(cell: str, mark: str) -> bool:
     """Whether the cell is a number in which this mark cannot be a thousands separator."""
-    return mark in cell and is_number(cell) and not MAYBE_THOUSANDS.fullmatch(cell.strip().lstrip("−"))
+    return mark in cell and is_number(cell) and not _MAYBE_THOUSANDS.fullmatch(without_percent(cell).lstrip("−"))
