@@ -62,14 +62,13 @@ def test_failed_runs_are_counted_and_left_out(command, runs):
     assert "coarse 20, fine 6" in result.out
 
 
-def test_categories_outliers_and_row_names(command):
+def test_categories_and_outliers(command):
     x, alloy = np.tile(lin(15)[:, 0], 2), np.repeat(["al", "=ti"], 15)
     y = np.sin(4 * x) + (alloy == "al") + 900 * (np.arange(30) == 7)
     pd.DataFrame({"id": [f"run {i}" for i in range(30)], "x": x, "alloy": alloy, "y": y}).to_csv(
         "runs.csv", index=False
     )
-    result = command("fit", "runs.csv", "--save", "model.gpf")
-    assert "Left out column 'id'" in result.err
+    result = command("fit", "runs.csv", "--inputs", "x,alloy", "--save", "model.gpf")
     assert "alloy (category)" in result.out
     assert "line 9" in result.out
     Path("points.csv").write_text("Alloy,X\nAL,0.5\n=ti,0.5\n")
@@ -94,11 +93,11 @@ def test_compare(command, runs):
         ("fit runs.csv --output lift", "no column 'lift'"),
         ("fit runs.csv --source source", "--target: coarse, fine"),
         ("fit runs.csv --source source --target best", "no source 'best'"),
-        ("fit runs.csv --target fine", "need sources"),
+        ("fit runs.csv --inputs x --target fine", "need sources"),
         ("fit runs.csv --inputs x,y --output y", "'y' cannot be an input"),
         ("fit runs.csv --inputs x --noise 0", "line 2 and line 23 have the same inputs"),
-        ("fit runs.csv --kernel spline", "no kernel 'spline'"),
-        ("fit runs.csv --noise loud", "--noise takes"),
+        ("fit runs.csv --inputs x --kernel spline", "no kernel 'spline'"),
+        ("fit runs.csv --inputs x --noise loud", "--noise takes"),
         ("fit runs.csv --save runs.csv", "also an input"),
         ("fit runs.csv --save nowhere/model.gpf", "folder does not exist"),
         ("fit typo.csv --save kept.txt", "typo.csv, line 3, column 'x'"),
@@ -163,7 +162,9 @@ def test_ctrl_c_stops_a_fit_cleanly(command, runs, monkeypatch):
 
     Path("model.gpf").write_text("precious")
     monkeypatch.setattr(progress, "report", interrupt)
-    assert not command("fit", "runs.csv", "--save", "model.gpf").ok
+    result = command("fit", "runs.csv", "--inputs", "x", "--save", "model.gpf")
+    assert not result.ok
+    assert "error" not in result.err
     assert Path("model.gpf").read_text() == "precious"
 
 
@@ -202,8 +203,6 @@ def test_output_is_utf8_whatever_the_locale(command):
     assert result.stdout.decode().startswith("α,mean")
 
 
-def test_a_last_column_of_text_and_a_workbook_for_output_are_explained(command, runs):
-    runs.assign(remark="checked").to_csv("remarks.csv", index=False)
-    assert "'remark', holds text; name the output with --output" in command("fit", "remarks.csv").err
+def test_a_name_that_promises_another_format_is_refused(command, runs):
     assert "writes no .ods files" in command("predict", "model.gpf", "points.csv", "-o", "out.ods").err
     assert "named like a table" in command("fit", "runs.csv", "--save", "model.xlsx").err

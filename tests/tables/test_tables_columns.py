@@ -76,3 +76,50 @@ def test_select_leaves_bad_cells_behind(read):
     with pytest.raises(InputError, match=r"line 4.*oops"):
         later.numbers("y")
     assert later.select(np.array([False, True])).numbers("y").tolist() == [4]
+
+
+@pytest.mark.parametrize("rows", [3, 700])
+@pytest.mark.parametrize("separator", [",", "\t", "  "])
+@pytest.mark.parametrize(
+    ("units", "expected"),
+    [
+        (["-", "m/s", "°C"], {"v": "m/s", "T": "°C"}),
+        (["Units", "[knots]", "(K)"], {"v": "knots", "T": "K"}),
+        (["-", "1", "K"], {"T": "K"}),
+        (["-", "-", "-"], {}),
+    ],
+)
+def test_a_row_of_units_is_no_run(read, rows, separator, units, expected):
+    lines = [["case", "v", "T"], units, *[["ab"[row % 2], f"{row}.5", f"{row % 7}"] for row in range(rows)]]
+    table = read("".join(separator.join(line) + "\n" for line in lines))
+    assert (table.units, table.lines[0]) == (expected, 3)
+    assert table.numbers("v").tolist() == [row + 0.5 for row in range(rows)]
+
+
+@pytest.mark.parametrize("first", ["a,-,-", "c,failed,failed", "c,N/A,N/A", "a,m,s", "c,0.5,min"])
+def test_a_first_run_without_numbers_is_not_taken_for_units(read, first):
+    table = read(f"case,v,T\n{first}\na,1,2\nb,2,7\n")
+    assert (table.units, len(table)) == ({}, 3)
+
+
+def test_percentages_are_read_as_they_are_written(read):
+    table = column(read, ["12%", "7,5 %", "0", "-3%"])
+    assert (table.numbers("y").tolist(), table.units) == ([12, 7.5, 0, -3], {"y": "%"})
+    with pytest.raises(InputError, match=r"line 3.*'0.5' is ambiguous among percentages"):
+        column(read, ["12%", "0.5"]).numbers("y")
+
+
+def test_times_with_zones_are_put_on_one_clock(read):
+    times = column(read, ["2024-03-31T01:30+01:00", "2024-03-31 03:30:00.25+0200", "2024-03-31T02:00Z"]).times("y")
+    assert (times - times[0]).total_seconds().tolist() == [0, 3600.25, 5400]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("2023-02-29", "not a valid date"), ("", "empty"), ("3/2/2023", "ambiguous"), ("2023-02-03T08:00Z", "zone")],
+)
+def test_a_bad_date_is_named(read, cell, message):
+    table = column(read, ["2023-02-01", "2023-02-02 10:00", cell])
+    assert table.is_time("y")
+    with pytest.raises(InputError, match=f"line 4, column 'y'.*{message}"):
+        table.times("y")

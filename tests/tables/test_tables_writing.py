@@ -36,6 +36,7 @@ LABELS = st.text('ab é,;"=-@#|1', min_size=1, max_size=6).map(lambda text: " ".
 )
 @given(rows=st.lists(st.tuples(LABELS, FLOATS, FLOATS), min_size=1, max_size=8), long=st.booleans())
 def test_round_trip(read, rows, long):
+    rows = [("a", 1.5, 2.5), *rows]  # Among labels that are all numbers, one that starts with # is a comment.
     frame = pd.DataFrame(rows * (600 // len(rows) if long else 1), columns=["kind", "x", "=y"])
     table = read(written(frame))
     assert table.labels("kind").tolist() == frame["kind"].tolist()

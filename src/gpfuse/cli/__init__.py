@@ -1,4 +1,9 @@
-"""The command line: arguments and printing. Numerical libraries are imported only once a command runs."""
+"""The command line: arguments and printing. Numerical libraries are imported only once a command runs.
+
+The commands are in `fitting` (fit, compare), `using` (predict, check, suggest), `analysing` (expect, sobol),
+`studies` and `reporting`. They share `options`, and `names` and `choices` parse what is typed into those. `runs` turns
+files into the runs of a fit, `predictions` applies a model to a table, and `console` holds messages and progress.
+"""
 
 import atexit
 import gc
@@ -9,6 +14,7 @@ import typer
 
 from gpfuse import __version__
 from gpfuse.cli import analysing, fitting, reporting, studies, using
+from gpfuse.cli.console import showing_warnings
 from gpfuse.errors import InputError
 
 app = typer.Typer(
@@ -42,13 +48,15 @@ def _options(
 
 
 def main() -> None:
+    """Run the command line. Bad input ends it with one sentence and exit status 1."""
     # Collecting garbage among the libraries' own objects, as they load and at the exit, is a fifth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as in a file, whatever the locale
     try:
-        app()
+        with showing_warnings():
+            app()
     except InputError as error:
         sys.exit(f"error: {error}")
     except OSError as error:

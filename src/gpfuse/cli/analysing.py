@@ -1,16 +1,19 @@
 """The commands for uncertain inputs."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from gpfuse.cli import options
 from gpfuse.cli.console import require_output, say, showing_progress
-from gpfuse.cli.names import matching, pairs
+from gpfuse.cli.names import matching, one_of, pairs
 from gpfuse.cli.options import text
-from gpfuse.cli.using import Source, open_model, source_named
+from gpfuse.cli.using import open_model, source_named
 from gpfuse.errors import InputError
+
+if TYPE_CHECKING:
+    from gpfuse.estimators.surrogate import Surrogate
 
 Uncertain = Annotated[
     list[str] | None,
@@ -23,20 +26,22 @@ Uncertain = Annotated[
 Nodes = Annotated[int, Option(help="How many quasi-random values to average over; a power of two.")]
 
 
-def _distributions(model: Any, items: list[str] | None) -> dict[str, Any]:
+def _distributions(model: "Surrogate", items: list[str] | None) -> dict[str, object]:
+    """For each input that --uncertain names, a SciPy distribution or the weights of its categories."""
     from gpfuse.analysis.notation import parse_distribution, parse_weights
 
-    inputs, chosen = {each.name: each for each in model.fitted_.encoder.inputs}, {}
+    inputs = {each.name: each for each in model.fitted_.encoder.inputs}
+    chosen: dict[str, object] = {}
     for item in items or []:
-        [(typed, law)] = pairs([item], "--uncertain").items()
+        [(typed, law)] = pairs([item], "--uncertain", one_of(inputs)).items()
         each = inputs[matching(typed, inputs, "input")]
         if each.name in chosen:
             raise InputError(f"--uncertain names {each.name} twice.")
-        chosen[each.name] = (
-            {matching(label, each.categories, "category"): weight for label, weight in parse_weights(law).items()}
-            if each.categories
-            else parse_distribution(law)
-        )
+        if each.categories:
+            weights = parse_weights(law).items()
+            chosen[each.name] = {matching(label, each.categories, "category"): weight for label, weight in weights}
+        else:
+            chosen[each.name] = parse_distribution(law)
     return chosen
 
 
@@ -47,18 +52,18 @@ def expect(
     statistic: Annotated[str, Option(help="mean, variance, std, quantile or exceedance.")] = "mean",
     level: Annotated[float | None, text("For quantile: which one, such as 0.95.", "NUMBER")] = None,
     limit: Annotated[float | None, text("For exceedance: the probability of more than this.", "NUMBER")] = None,
-    source: Source = None,
+    source: options.Source = None,
     nodes: Nodes = 2048,
     rename: options.Rename = None,
+    sheet: options.Sheet = None,
     seed: options.Seed = 0,
     out: options.OutFile = None,
 ) -> None:
     """Average over uncertain inputs; CSV with the statistic and its 95% interval at each point."""
-    import pandas as pd
-
     from gpfuse import expectation
-    from gpfuse.cli.predictions import write_blocks
-    from gpfuse.cli.runs import open_table, read_inputs
+    from gpfuse.cli.predictions import beside, read_inputs, write_blocks
+    from gpfuse.cli.runs import renamed
+    from gpfuse.tables import read_points
 
     require_output(out, [model_file, points or model_file])
     model = open_model(model_file)
@@ -67,22 +72,24 @@ def expect(
     design = tuple(each for each in model.fitted_.encoder.inputs if each.name not in laws)
     if design and points is None:
         raise InputError(f"Give a table of points with the other inputs: {', '.join(each.name for each in design)}.")
-    X = read_inputs(open_table(points, rename), design) if design and points else None
+    X = None
+    if design and points:
+        X = read_inputs(renamed([read_points(points, sheet)], rename)[0], design)
     with showing_progress("Averaging"):
         label = source_named(model, source)
         table = expectation(
             model, X, laws, statistic, level=level, limit=limit, source=label, nodes=nodes, random_state=seed
         )
-    write_blocks([pd.concat([X, table], axis=1)], out)
-    rows, beyond = len(table), int(table["extrapolating"].sum())
-    if beyond:
-        say(f"At {beyond:,} of {rows:,} points the inputs reach outside the data's range; do not trust those results.")
+    write_blocks([beside(X, table)], out)
+    if beyond := int(table["extrapolating"].sum()):
+        where = f"At {beyond:,} of {len(table):,} points"
+        say(f"{where} the inputs reach outside the data's range; do not trust those results.")
 
 
 def sobol(
     model_file: options.ModelFile,
     uncertain: Uncertain = None,
-    source: Source = None,
+    source: options.Source = None,
     nodes: Nodes = 4096,
     seed: options.Seed = 0,
     out: options.OutFile = None,
@@ -94,7 +101,8 @@ def sobol(
 
     require_output(out, [model_file])
     model = open_model(model_file)
-    laws, label = _distributions(model, uncertain), source_named(model, source)
+    laws = _distributions(model, uncertain)
+    label = source_named(model, source)
     with showing_progress("Analysing"):
         table = gpfuse.sobol(model, laws, source=label, nodes=nodes, random_state=seed).reset_index()
     write_blocks([table], out)

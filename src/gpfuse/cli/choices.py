@@ -3,27 +3,28 @@
 import math
 import operator
 import re
+from collections.abc import Hashable
 from functools import reduce
-from typing import Any
 
 from gpfuse import kernels
-from gpfuse.cli.names import matching, pairs, split_list
+from gpfuse.cli.names import matching, one_of, pairs, split_pairs
 from gpfuse.errors import InputError
 
 _KERNELS = ("Gaussian", "Exponential", "Matern32", "Matern52", "RationalQuadratic", "Periodic", "Linear", "Constant")
 
-
-def parse_kernel(text: str) -> Any:
-    """`auto`, or names joined by + and *."""
-    if text.lower() == "auto":
-        return "auto"
-    products = [
-        [getattr(kernels, matching(name, _KERNELS, "kernel"))() for name in term.split("*")] for term in text.split("+")
-    ]
-    return reduce(operator.add, (reduce(operator.mul, factors) for factors in products))
+Noise = str | float | kernels.Varying | kernels.ARMA
 
 
-def _one_noise(text: str) -> Any:
+def parse_kernel(text: str) -> kernels.Kernel:
+    """The kernel for names joined by + and *."""
+    terms = []
+    for term in text.split("+"):
+        names = [matching(name, _KERNELS, "kernel") for name in term.split("*")]
+        terms.append(reduce(operator.mul, [getattr(kernels, name)() for name in names]))
+    return reduce(operator.add, terms)
+
+
+def _one_noise(text: str) -> Noise:
     text = text.strip().lower()
     if text in ("auto", "varying"):
         return "auto" if text == "auto" else kernels.Varying()
@@ -37,10 +38,10 @@ def _one_noise(text: str) -> Any:
     raise InputError(f"--noise takes auto, varying, arma(P,Q) or a standard deviation, not {text!r}.")
 
 
-def parse_noise(items: list[str], sources: list[str]) -> Any:
+def parse_noise(items: list[str], sources: list[str]) -> Noise | dict[str, Noise]:
     """One setting for all sources, or `source=setting` for some."""
     common = [_one_noise(item) for item in items if "=" not in item] or ["auto"]
-    own = pairs([item for item in items if "=" in item], "--noise")
+    own = pairs([item for item in items if "=" in item], "--noise", one_of(sources))
     if not own:
         return common[-1]
     if not sources:
@@ -49,9 +50,13 @@ def parse_noise(items: list[str], sources: list[str]) -> Any:
     return dict.fromkeys(sources, common[-1]) | chosen
 
 
-def parse_costs(text: str | None, sources: tuple[Any, ...]) -> dict[Any, float]:
-    given = {matching(label, sources, "source"): cost for label, cost in pairs(split_list(text), "--costs").items()}
-    try:
-        return {source: float(cost) for source, cost in given.items()}
-    except ValueError:
-        raise InputError(f"--costs takes a number for each source, not {text!r}.") from None
+def parse_costs(items: list[str] | None, sources: tuple[Hashable, ...]) -> dict[Hashable, float]:
+    """The cost of each source that is named in `source=cost`."""
+    costs = {}
+    for label, cost in split_pairs(items, "--costs", one_of(sources)).items():
+        source = matching(label, sources, "source")
+        try:
+            costs[source] = float(cost)
+        except ValueError:
+            raise InputError(f"--costs takes a number for each source, not {cost!r}.") from None
+    return costs

@@ -1,5 +1,6 @@
 """Messages and progress go to stderr, so that stdout holds only data."""
 
+import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -15,7 +16,25 @@ _UNWRITTEN_WORKBOOKS = (".xls", ".xlsb", ".xlsm", ".ods")
 
 
 def say(message: str) -> None:
+    """Tell the user something that is not data."""
     print(message, file=sys.stderr, flush=True)
+
+
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Say what the library logs, such as the rows that it left out of a table."""
+    logger = logging.getLogger("gpfuse")
+    handler = _Saying(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def require_output(path: Path | None, inputs: list[Path], is_table: bool = True) -> None:
@@ -33,7 +52,7 @@ def require_output(path: Path | None, inputs: list[Path], is_table: bool = True)
 
 @contextmanager
 def showing_progress(task: str) -> Iterator[None]:
-    """A live line on a terminal; in a log, a line every few seconds."""
+    """Show progress as a live line on a terminal, and in a log as a line every few seconds."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.text import Text

@@ -9,9 +9,11 @@ from typer import Option
 
 from gpfuse.cli import options
 from gpfuse.cli.console import require_output, say, showing_progress
-from gpfuse.cli.names import matching, split_list
+from gpfuse.cli.names import matching, one_of, split_list
 from gpfuse.cli.options import text
 from gpfuse.errors import InputError
+
+_LISTED_SOURCES = 12
 
 
 def fit(
@@ -19,7 +21,9 @@ def fit(
     inputs: options.Inputs = None,
     output: options.Output = None,
     source: Annotated[str | None, text("The column that says which source each run is from.", "COLUMN")] = None,
-    source_columns: Annotated[str | None, text("For a table with an output column for each source.", "A,B")] = None,
+    source_columns: Annotated[
+        list[str] | None, text("For a table with an output column for each source.", "A,B")
+    ] = None,
     target: Annotated[str | None, text("The accurate source.", "LABEL")] = None,
     save: Annotated[Path | None, Option(help="Save the model here.", show_default=False)] = None,
     report: Annotated[Path | None, Option(help="Write an HTML report here.", show_default=False)] = None,
@@ -29,14 +33,15 @@ def fit(
     time: Annotated[str | None, text("The times for ARMA noise. Default: the order of the rows.", "COLUMN")] = None,
     categorical: options.Categorical = None,
     rename: options.Rename = None,
+    sheet: options.Sheets = None,
     structure: Annotated[str, Option(help="auto, linear, varying, star or nonlinear.")] = "auto",
-    order: Annotated[str | None, text("The sources from the cheapest to the target.", "A,B")] = None,
+    order: Annotated[list[str] | None, text("The sources from the cheapest to the target.", "A,B")] = None,
     solver: Annotated[str, Option(help="auto, exact, vecchia, vfe or fitc.")] = "auto",
     seed: options.Seed = 0,
 ) -> None:
     """Fit a model to runs, and print what it learned."""
     from gpfuse.cli.choices import parse_kernel, parse_noise
-    from gpfuse.cli.runs import Layout, read_runs, split_argument
+    from gpfuse.cli.runs import Roles, read_runs, split_argument
     from gpfuse.estimators.observations import ConflictingRows
     from gpfuse.estimators.options import Options
     from gpfuse.estimators.summary import summarise
@@ -47,22 +52,31 @@ def fit(
         require_output(path, [split_argument(argument)[1] for argument in files], is_table=False)
     if save and report and save.resolve() == report.resolve():
         raise InputError("--save and --report name the same file.")
-    runs = read_runs(files, Layout(inputs, output, source, source_columns, categorical, noise_column, time, rename))
+    runs = read_runs(
+        files, Roles(inputs, output, source, source_columns, categorical, noise_column, time, rename, sheet)
+    )
     labels = [] if runs.source is None else runs.source.unique().tolist()
-    y, chosen = runs.y, Options(parse_kernel(kernel), parse_noise(noise or [], labels), solver, seed)
+    y = runs.y
+    chosen_kernel = "auto" if kernel.lower() == "auto" else parse_kernel(kernel)
+    chosen = Options(chosen_kernel, parse_noise(noise or [], labels), solver, seed)
     if runs.source is not None:
-        ordered = [matching(label, labels, "source") for label in split_list(order)] or None
-        target = matching(target, labels, "source") if target else ordered[-1] if ordered else None
-        if target is None and len(labels) > 1:
-            raise InputError(f"Say which source is the accurate one with --target: {', '.join(labels[:12])}.")
-        if source_columns:
+        ordered = [matching(label, labels, "source") for label in split_list(order, one_of(labels))] or None
+        if target:
+            target = matching(target, labels, "source")
+        elif ordered:
+            target = ordered[-1]
+        elif len(labels) > 1:
+            raise InputError(
+                f"Say which source is the accurate one with --target: {', '.join(labels[:_LISTED_SOURCES])}."
+            )
+        if source_columns:  # The model predicts the target, so its output takes that column's name.
             y = y.rename(next(part.outputs[0] for part in runs.parts if target in (None, part.label)))
         chosen = replace(chosen, target=target, structure=structure, order=ordered)
     elif target or order or structure != "auto":
         raise InputError("--target, --order and --structure need sources: use --source COLUMN or label=file.")
     with showing_progress("Fitting"):
         try:
-            model = Surrogate(train(chosen, runs.X, y, runs.source, runs.y_std, runs.time))
+            model = Surrogate(train(chosen, runs.X, y, runs.source, runs.y_std, runs.time, runs.units))
         except ConflictingRows as conflict:
             places = " and ".join(map(runs.place, conflict.rows))
             raise InputError(
@@ -85,21 +99,24 @@ def compare(
     files: options.Files,
     inputs: options.Inputs = None,
     output: options.Output = None,
-    kernels: Annotated[str | None, text("Names joined by + and *. Default: the five stationary ones.", "A,B")] = None,
+    kernels: Annotated[
+        list[str] | None, text("Names joined by + and *. Default: the five stationary ones.", "A,B")
+    ] = None,
     votes: Annotated[int, Option(help="Also let this many random splits vote.", min=0)] = 0,
     metric: Annotated[str, Option(help="For the vote: error, variance, log_likelihood or leave_one_out.")] = "error",
     noise: options.Noise = None,
     categorical: options.Categorical = None,
     rename: options.Rename = None,
+    sheet: options.Sheets = None,
     seed: options.Seed = 0,
 ) -> None:
     """Score kernels on one source's runs; CSV on stdout, the most likely first."""
     from gpfuse import compare_kernels, vote_kernels
     from gpfuse.cli.choices import parse_kernel, parse_noise
-    from gpfuse.cli.runs import Layout, read_runs
+    from gpfuse.cli.runs import Roles, read_runs
     from gpfuse.tables import write_csv
 
-    runs = read_runs(files, Layout(inputs, output, categorical=categorical, rename=rename))
+    runs = read_runs(files, Roles(inputs, output, categorical=categorical, rename=rename, sheet=sheet))
     if runs.source is not None:
         raise InputError("compare takes the runs of one source; leave out the labels.")
     candidates = [parse_kernel(name) for name in split_list(kernels)] or None

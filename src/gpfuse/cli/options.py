@@ -1,22 +1,29 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
+from typer.models import OptionInfo
 
 
-def text(help: str, metavar: str = "TEXT") -> Any:
+def text(help: str, metavar: str = "TEXT") -> OptionInfo:
+    """An option whose help shows no default, as its text says what happens without it."""
     return Option(help=help, metavar=metavar, show_default=False)
 
 
 Files = Annotated[list[str], Argument(help="Tables of runs; write label=file to give each source its own file.")]
 ModelFile = Annotated[Path, Argument(help="A model saved by fit.")]
-Inputs = Annotated[str | None, text("The input columns. Default: all that have no other role.", "A,B")]
-Output = Annotated[str | None, text("The output column or columns. Default: the last.", "A,B")]
-Categorical = Annotated[str | None, text("Columns of numbers that are codes for categories.", "A,B")]
-Rename = Annotated[str | None, text("Give columns other names, to match files that differ.", "OLD=NEW,…")]
+Inputs = Annotated[list[str] | None, text("The input columns. Needed unless only one is left.", "A,B")]
+Output = Annotated[list[str] | None, text("The output columns. Needed unless only one is left.", "A,B")]
+Categorical = Annotated[list[str] | None, text("Columns of numbers that are codes for categories.", "A,B")]
+Rename = Annotated[list[str] | None, text("Give columns other names, to match files that differ.", "OLD=NEW,…")]
 Sheet = Annotated[str | None, text("The sheet to read, if a workbook has several.", "NAME")]
+Sheets = Annotated[
+    list[str] | None,
+    text("The sheet to read, if a workbook has several. Repeat it for each file, or as label=sheet.", "NAME"),
+]
+Source = Annotated[str | None, text("Answer for this source, not the target.", "LABEL")]
 Noise = Annotated[
     list[str] | None,
     text("auto, a known standard deviation (0: exact), varying or arma(P,Q). Repeat as source=value.", "VALUE"),

@@ -218,7 +218,8 @@ def _without_comments(path: Path, header: Row, body: list[Row]) -> list[Row]:
     """The rows that are not comments. In a column of labels, a full row that starts with #3 is a run."""
     if not any(row.is_comment for row in body):
         return body
-    starts_with_numbers = 0 in _Shape(body[:SAMPLE_ROWS]).numeric
+    first_cells = [row.cells[0] for row in body[:SAMPLE_ROWS] if not row.is_comment]
+    starts_with_numbers = len(first_cells) > 1 and all(map(is_number, first_cells))
     kept, disabled = [], []
     for row in body:
         if not row.is_comment:
@@ -282,14 +283,14 @@ def column_positions(path: Path, layout: Layout, names_are_whole: bool = False) 
 
 
 def _last_is_optional(layout: Layout, last: int, names_are_whole: bool) -> bool:
-    """Whether rows may end before the last column, which then holds remarks or nothing.
+    """Whether rows may end before the last column, which then holds a few remarks or nothing.
 
     A header with a name too many may instead have a name that was split, which shifts all the names after it.
     """
     header, _, body = layout
     cells = [row.cells[last] for row in body if len(row.cells) > last]
     if _REMARKS.fullmatch(header.cells[last]):
-        return not any(map(is_number, cells))
+        return 2 * len(cells) <= len(body) and not any(map(is_number, cells))
     return names_are_whole and not cells and header.cells[0] not in COMMENT_MARKS
 
 

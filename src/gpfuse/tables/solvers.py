@@ -16,6 +16,9 @@ from gpfuse.tables.cells import SPREADSHEET_ERROR, is_missing, is_number, to_num
 from gpfuse.tables.layout import SAMPLE_ROWS, Layout, Row, assemble, find_layout, is_rule, typical_rows
 from gpfuse.tables.table import Table, log
 
+# So many rows show whether the columns are aligned.
+_EXAMPLE_ROWS = 10
+
 _COMMENT_MARK = re.compile(r"\s*+(?:#[#\s]*+|%%*+\s++|%(?!.*\s%))")  # In "%C %Mn", the signs belong to the names.
 _VALUE = re.compile(r'"([^"]*+)"|(\S++)')
 # A quoted text, or a word with what belongs to it: alpha (deg), forces(pressure viscous), T (K) @ t=5
@@ -64,20 +67,21 @@ def _unmarked(content: str) -> tuple[str, bool]:
     return " " * mark.end() + content[mark.end() :], True
 
 
-def _split_by_alignment(content: str, guide: str) -> list[str]:
-    """The names that start, or else end, exactly where the fields of the guiding line do."""
-    spans = [match.span() for match in re.finditer(r"\S++", guide)]
-    words = [match.span() for match in re.finditer(r"\S++", content)]
-    starts, ends = [start for start, _ in spans[1:]], [end for _, end in spans[:-1]]
-    for cuts, edges in [(starts, {start for start, _ in words}), (ends, {end for _, end in words})]:
-        if cuts and edges.issuperset(cuts):
-            names = [content[start:end].strip() for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
-            if all(names) and not any(_WIDE_GAP.search(name) for name in names):
-                return names
-    return []
+def _split_by_alignment(content: str, guides: list[str]) -> list[str]:
+    """The names that start, or that end, exactly where the fields of all the guiding lines do."""
+    words = [match.span() for match in _VALUE.finditer(content)]
+    found = set()
+    for side, inner_fields in [(0, slice(1, None)), (1, slice(None, -1))]:
+        edges = {tuple(match.span()[side] for match in _VALUE.finditer(guide))[inner_fields] for guide in guides}
+        cuts = edges.pop()
+        if cuts and not edges and {word[side] for word in words}.issuperset(cuts):
+            names = tuple(content[start:end].strip() for start, end in zip([0, *cuts], [*cuts, None], strict=True))
+            if all(names) and not any(map(_WIDE_GAP.search, names)):
+                found.add(names)
+    return list(found.pop()) if len(found) == 1 else []
 
 
-def _splits(content: str, guide: str) -> Iterator[list[str]]:
+def _splits(content: str, guides: list[str]) -> Iterator[list[str]]:
     """The ways to split a line of names, the surest first."""
     text = content.strip()
     if '"' not in text:
@@ -85,7 +89,7 @@ def _splits(content: str, guide: str) -> Iterator[list[str]]:
         yield _WIDE_GAP.split(text)
     yield _words(_NAME, text)
     if '"' not in text:
-        yield _split_by_alignment(content, guide)
+        yield _split_by_alignment(content, guides)
     if all(word[0] in "([-" for word in text.split()):  # A row of units.
         yield text.split()
 
@@ -112,23 +116,20 @@ def _with_components(names: list[str], sizes: list[int]) -> list[str]:
     return result
 
 
-def _names(content: str, sizes: list[int], guide: str) -> list[str]:
+def _names(content: str, sizes: list[int], guides: list[str]) -> list[str]:
     """The names on a line, one for each value of fields of these sizes if the line can be split so."""
     content = _XFOIL_NAME.sub(r"\1_Xtr", content)
     is_flat = max(sizes) == 1
-    for names in _splits(content, guide):
+    # The header may name the components itself, in brackets like the data's: Time (Fx Fy Fz).
+    groups = re.findall(r"(?<!\S)\(++([^()]*+)\)", content)
+    if not is_flat and [len(group.split()) for group in groups] == [size for size in sizes if size > 1]:
+        return content.replace("(", " ").replace(")", " ").split()
+    for names in _splits(content, guides):
         if not is_flat and len(names) != len(sizes):
             names = _ungrouped(names)
         if len(names) == len(sizes):
             return _with_components(names, sizes)
-    if is_flat or "(" not in content:
-        return _words(_NAME, content)
-    components = content.replace("(", " ").replace(")", " ").split()
-    # The header may name the components itself, in brackets like the data's: Time (Fx Fy Fz).
-    has_same_brackets = [len(group.split()) for group in re.findall(r"(?<!\S)\(++([^()]*+)\)", content)] == [
-        size for size in sizes if size > 1
-    ]
-    return components if has_same_brackets else _words(_NAME, content)
+    return _words(_NAME, content)
 
 
 def _column_rules(text: str) -> dict[int, str]:
@@ -152,8 +153,8 @@ def spaced_rows(text: str) -> list[Row]:
     typical = typical_rows(rows[:SAMPLE_ROWS])
     if not typical:
         return rows
-    example = lines[typical[-1].line - 1]
-    sizes = [len(values) for values in _fields(example)] if vectors else [1] * len(typical[-1].cells)
+    examples = [lines[row.line - 1] for row in typical[-_EXAMPLE_ROWS:]]
+    sizes = [len(values) for values in _fields(examples[-1])] if vectors else [1] * len(typical[-1].cells)
     rules = _column_rules(text)
     result: list[Row] = []
     for row in rows:
@@ -167,10 +168,9 @@ def spaced_rows(text: str) -> list[Row]:
             if not any(map(_holds_values, result)):
                 result.clear()  # A list in brackets is the header, and what stands above it is a title.
         if rule := rules.get(row.line):  # It tells how many names there are, whatever the data have.
-            cells = _names(content, [1] * len(rule.split()), rule)
-            cells = cells if len(cells) == len(rule.split()) else [stripped]
+            cells = _names(content, [1] * len(rule.split()), [rule])
         else:
-            cells = _names(content, sizes or [1], example)
+            cells = _names(content, sizes or [1], examples)
         if is_comment and len(cells) == 1 and result and _numbers_the_columns(result[-1]):
             result[-1].cells[0] = "# " + cells[0]
         elif any(cells):
@@ -198,7 +198,12 @@ def read_spaced(path: Path, text: str) -> Table:
     first_values = next((row.line for row in rows if not row.is_comment and is_number(row.cells[-1])), 0)
     rows = [row for row in rows if row.line < first_values or not (row.is_comment and row.has_number)]
     layout = find_layout(path, rows)
-    if layout.header.line in _column_rules(text):
+    if rule := _column_rules(text).get(layout.header.line):
+        if len(rule.split()) != len(layout.header.cells):
+            raise InputError(
+                f"{path}, line {layout.header.line}: the words do not make the {len(rule.split())} names that are "
+                "underlined; put two spaces between names."
+            )
         layout = _without_padding(path, layout)
     return assemble(path, layout)
 

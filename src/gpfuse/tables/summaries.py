@@ -29,10 +29,13 @@ _LAST_ROWS = 16
 _ROWS_SEARCHED = 2000
 _MOST_CANDIDATES = 100
 # The chance that a run matches as closely, below which a row counts as a summary.
-_CHANCE_IF_SET_APART = 0.05
+_CHANCE_IF_LABELLED = 0.05
+_CHANCE_IF_SET_APART = 0.01
 _CHANCE_OTHERWISE = 0.002
 # With fewer runs, small whole numbers add up by accident: 1, 2, 3.
-_FEWEST_RUNS_IF_UNMARKED = 4
+_FEWEST_RUNS_IF_UNLABELLED = 3
+# A label is rare if the commonest kind of cell in its column is this many times as frequent.
+_RARITY = 4
 # The peak of a normal density, times the two sides of a tolerance.
 _DENSITY = 0.8
 # Spreadsheets keep 15 digits, and add up in their own order.
@@ -53,6 +56,7 @@ class _Match(NamedTuple):
 
     chance: float  # That a run would match as closely; 1 if the design explains the match.
     cells: int
+    is_repeat: bool  # Of one of the runs.
 
 
 def _rounding(text: str) -> float:
@@ -105,7 +109,7 @@ class _Numbers:
         """Whether the column numbers the rows, up to and including this one."""
         return row > 2 and bool((np.diff(self.values[max(row - _LAST_ROWS, 0) : row + 1]) == 1).all())
 
-    def chances(self, row: int, runs: np.ndarray) -> tuple[dict[str, float], bool]:
+    def chances(self, row: int, runs: np.ndarray, is_labelled: bool) -> tuple[dict[str, float], bool]:
         """For each statistic that the cell equals, the chance of that; and whether the runs are symmetric about it."""
         runs = runs[~np.isnan(self.values[runs])]
         if len(runs) < 2:
@@ -123,7 +127,9 @@ class _Numbers:
                 continue
             chance = min(_DENSITY * max(distance, tolerance) / spread, 1.0) if spread else 1.0
             repeats = int((values == value).sum())
-            if name == "count" or (name in ("min", "max") and not repeats):
+            if name == "count" or (
+                name in ("min", "max") and not repeats and not (is_labelled and tolerance > 2 * rounding)
+            ):
                 chance = 1.0  # The next step of a sweep looks the same.
             elif name in _ORDER_STATISTICS and repeats:
                 chance = 1.0 if repeats > 1 else max(chance, 1 / len(values))
@@ -145,6 +151,7 @@ class _Search:
         self._texts: list[Column] = []
         self.odd_labels: dict[int, str] = {}
         self.captioned: set[int] = set()  # The label stands where the other rows begin with a number.
+        self.claimed: set[int] = set()  # The label is a word such as Total, among labels of another kind.
         for column in [table.row_names, *table.columns.values()]:
             if column is not None:
                 self._add(column, is_index=column is table.row_names)
@@ -157,10 +164,14 @@ class _Search:
             if numbers < max(len(words) / 2, 2):
                 self._add_labels(column, cells)
                 return
+            counts = Counter(words.values())
             for row, word in words.items():
-                if all(np.isnan(earlier.values[row]) for earlier in self._numbers):  # Not "failed" for a result.
+                is_first = all(np.isnan(earlier.values[row]) for earlier in self._numbers)  # Unlike "failed".
+                if is_first and counts[word] <= max(numbers / _RARITY, 1):
                     self.odd_labels[row] = word
                     self.captioned.add(row)
+                    if _is_summary_word(word):
+                        self.claimed.add(row)
         if not is_index:
             self._numbers.append(_Numbers(column))
 
@@ -169,11 +180,15 @@ class _Search:
         self._texts.append(column)
         patterns = {row: re.sub(r"\d++", "0", cell.casefold()) for row, cell in cells.items()}
         counts = Counter(patterns.values())
-        has_pattern = counts.most_common(1)[0][1] > 2
+        commonest = max(counts.values())
         for row, cell in cells.items():
-            is_odd = has_pattern and counts[patterns[row]] == 1 and not is_missing(cell)
-            if is_odd or (_is_summary_word(cell) and counts[patterns[row]] <= len(cells) / 4):
+            count = counts[patterns[row]]
+            is_rare = commonest > 2 and count <= max(commonest / _RARITY, 1) and not is_missing(cell)
+            is_last_word = count == 1 and row >= len(self.lines) - _LAST_ROWS and _is_summary_word(cell)
+            if is_rare or is_last_word:
                 self.odd_labels[row] = cell
+            if is_rare and is_last_word:
+                self.claimed.add(row)
 
     @cached_property
     def after_gap(self) -> set[int]:
@@ -214,7 +229,7 @@ class _Search:
         for each in self._numbers:
             if np.isnan(each.values[row]) or each.counts_on(row):
                 continue
-            chances, is_symmetric = each.chances(row, runs)
+            chances, is_symmetric = each.chances(row, runs, row in self.odd_labels)
             if not chances:
                 return None
             compared.append(each.values)
@@ -229,7 +244,7 @@ class _Search:
         if not totals:
             return None
         is_repeat = np.logical_and.reduce([values[runs] == values[row] for values in compared]).any()
-        return _Match(1.0 if is_centre or is_repeat else min(totals), len(found))
+        return _Match(1.0 if is_centre or is_repeat else min(totals), len(found), bool(is_repeat))
 
 
 def _is_summary_word(label: str) -> bool:
@@ -277,9 +292,8 @@ def _classify(search: _Search, are_runs: bool) -> tuple[list[int], list[int]]:
                 break
         else:
             # A total that is out of date, or a statistic that is not known here, is still no run.
-            label = search.odd_labels.get(row, "")
             follows_summary = row - 1 in summaries + doubtful and row >= len(is_run) - _LAST_ROWS
-            if label and search.has_numbers(row) and (follows_summary or _is_summary_word(label)):
+            if search.has_numbers(row) and (row in search.claimed or (follows_summary and row in search.odd_labels)):
                 doubtful.append(row)
                 is_run[row] = False
     return summaries, doubtful
@@ -311,9 +325,15 @@ def _block_from(search: _Search, start: int, runs: np.ndarray) -> _Block | None:
 
     rows = list(matches)
     chance = min(match.chance for match in matches.values())
-    labels = [search.odd_labels[row] for row in rows if row in search.odd_labels]
-    if is_apart and (chance < _CHANCE_IF_SET_APART or start in search.captioned or any(map(_is_summary_word, labels))):
+    if start in search.odd_labels:
+        has_caption = start in search.captioned and not all(match.is_repeat for match in matches.values())
+        if chance < _CHANCE_IF_LABELLED or has_caption or _is_summary_word(search.odd_labels[start]):
+            return _Block(rows, is_certain=True)
+    if len(runs) < _FEWEST_RUNS_IF_UNLABELLED:
+        return None
+    is_last = start >= len(search.lines) - _LAST_ROWS
+    if is_apart and chance < (_CHANCE_IF_SET_APART if is_last else _CHANCE_OTHERWISE):
         return _Block(rows, is_certain=True)
-    if chance < _CHANCE_OTHERWISE and matches[start].cells > 1 and len(runs) >= _FEWEST_RUNS_IF_UNMARKED:
+    if chance < _CHANCE_OTHERWISE and matches[start].cells > 1:
         return _Block(rows, is_certain=False)
     return None

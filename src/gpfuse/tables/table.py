@@ -229,6 +229,11 @@ class Table:
         """Whether the column holds dates or times, whether or not `times` accepts their notation."""
         return self._column(name).is_time
 
+    def varies(self, name: str) -> bool:
+        """Whether the column's cells differ anywhere in the file."""
+        column = self._column(name)
+        return len(column.distinct[0] if column.parsed is None else pd.unique(column.parsed)) > 1
+
     def cells(self, name: str) -> np.ndarray:
         """The column's text as it stands in the file. Nothing is refused."""
         cells, codes = self._column(name).distinct
