@@ -106,6 +106,10 @@ READ = {
         {"alpha": T, "CL": A, "Top_Xtr": 0.4, "Bot_Xtr": 0.7, "Chinge": 0, "XCp": B},
     ),
     "a table drawn with bars": ("| t | a |\n|---|---|\n" + rows("| {t} | {a} |"), {"t": T, "a": A}),
+    "a title of as many words": ("Lift of wing\nalpha cl cm\n" + rows("{t} {a} {b}"), {"alpha": T, "cl": A, "cm": B}),
+    "a title above a commented header": ("Lift of wing\n# t a b\n" + rows("{t} {a} {b}"), {"t": T, "a": A, "b": B}),
+    "ratios for names": ("# Wing section\n# x/c L/D\n" + rows("{t} {a}"), {"x/c": T, "L/D": A}),
+    "a remark below a commented header": ("# t a b\n# first block\n" + rows("{t} {a} {b}"), {"t": T, "a": A, "b": B}),
     "units in a comment": ("# t a b\n# [s] [m] [kg]\n" + rows("{t} {a} {b}"), {"t": T, "a": A, "b": B}),
 }
 

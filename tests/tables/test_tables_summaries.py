@@ -138,6 +138,10 @@ def test_ordinary_tables_lose_no_row(read, digits):
             assert len(read(table.to_csv(index=False))) == len(runs)
 
 
+def test_a_diverged_run_does_not_make_the_last_one_look_like_a_median(read):
+    assert len(read("x,y\n1,3.1\n2,1e30\n3,7.2\n6,5.3\n9,2.5\n3,4.4\n")) == 6
+
+
 def test_a_point_to_predict_at_may_be_the_mean_of_the_others(tmp_path):
     points = scattered()
     (tmp_path / "points.csv").write_text(points.to_csv(index=False) + line(points.mean()))

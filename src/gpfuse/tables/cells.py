@@ -34,14 +34,15 @@ _OTHER_TIME = re.compile(
     re.IGNORECASE,
 )
 
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[%‰°^²³·µμΩ].*|(?:1|[a-z]{1,4}\d?)(?:[/*][a-z]{1,4}\d?)++"
-    r"|(?-i:[pnumcdhkMG]?(?:m[23]?|g|s|N|Nm|Pa|J|W|Wh|V|A|Ah|Hz|K|[lL]|mol|M|bar|rad|[oO]hm|F|H|T|S|eV)|[CFht])"
-    r"|deg ?[cfk]?|degrees?|grad|rpm|psi[ag]?|ksi|atm|torr|ppm|ppb|db|in|ft|lbf?|lbs|kts?|mph|hp|min|hrs?|sec|ppt"
-    r"|percent|pct|counts?|cycles|(?:milli|centi|kilo)?(?:met(?:er|re)|gram|second|newton|pascal|volt|watt|joule)s?"
-    r"|kelvin|celsius|minutes|hours|days|years|inch(?:es)?|usd|eur|[$€£]",
-    re.IGNORECASE,
+_SYMBOL = r"(?:[pnumkMG]?(?:m|g|s|N|Nm|Pa|J|W|Wh|V|A|Ah|Hz|K|[lL]|mol|M|bar|rad|[oO]hm|F|H|T|S|eV)|[CFhtd]|[cd]m|dB)"
+_UNIT_WORD = (
+    r"(?i:deg ?[cfk]?|degrees?|grad|rpm|psi[ag]?|ksi|atm|torr|pp[mb]|in|ft|lb[fs]?|kts?|mph|hp|min|hrs?|sec|percent"
+    r"|(?:milli|centi|kilo)?(?:met(?:er|re)|gram|second|newton|pascal|volt|watt|joule)s?|kelvin|celsius"
+    r"|minutes|hours|days|years|inch(?:es)?|knots|counts|cycles|usd|eur|[$€£])"
 )
+_FACTOR = rf"(?:{_SYMBOL}|{_UNIT_WORD})(?:-?[1-4])?"
+# Anything in brackets or with a sign that only units have; or a product of common units, as in kg/m3 and 1/min.
+_UNIT = re.compile(rf"[(\[].*[)\]]|.*[%‰°^²³·µμΩ].*|(?:1/)?{_FACTOR}(?:[/*. ]{_FACTOR}){{0,3}}")
 
 
 def tidy(cell: str) -> str:

@@ -31,6 +31,7 @@ SAMPLE_ROWS = 500
 COMMENT_MARKS = ("#", "%")
 _END_OF_HEADER = re.compile(r"\W*+end[ _]of[ _]header\W*+", re.IGNORECASE)
 _REMARKS = re.compile(r"(?:comment|note|remark)s?", re.IGNORECASE)
+_LINKING_WORDS = {"and", "for", "from", "of", "the", "versus", "vs", "with"}
 _PANDAS_NO_NAME = re.compile(r"Unnamed: \d+")
 
 
@@ -110,6 +111,7 @@ def find_header(rows: list[Row]) -> int | None:
     first_data = next((at for at in range(start, len(rows)) if shape.is_data(rows[at])), None)
     above = [at for at in range(start, len(rows) if first_data is None else first_data) if not _is_setting(rows[at])]
     plain = [at for at in above if not rows[at].is_comment and shape.could_be_names(rows[at])]
+    plain = [at for at in plain if at == above[-1] or not _is_title(rows[at])]
     if plain and first_data is None:
         return plain[0]
     exact = [at for at in plain if len(rows[at].cells) == shape.length]
@@ -123,7 +125,7 @@ def find_header(rows: list[Row]) -> int | None:
         # Titles can be as wide as the table: take the top of the last run of lines that could be names.
         lines = {rows[at].line for at in exact or plain}
         top = max(at for at in exact or plain if rows[at].line - 1 not in lines)
-        has_names_above = top - 1 in above and len(rows[top - 1].cells) == shape.length
+        has_names_above = top - 1 in above and len(rows[top - 1].filled) >= shape.width
         return top - 1 if has_names_above and _holds_only_units(rows[top]) else top
     # The header has a gap, or numbers for names.
     wide = [at for at in above if shape.is_wide(rows[at]) and not rows[at].is_comment]
@@ -147,11 +149,28 @@ def _is_setting(row: Row) -> bool:
 
 
 def _commented_header(rows: list[Row], above: list[int], shape: _Shape) -> int | None:
-    """The comment nearest to the data, even if it does not fit them: one further up fits only by chance."""
+    """The comment nearest to the data, but for units and remarks, even if it does not fit them.
+
+    One further up would fit only by chance, and its words would then be taken for names.
+    """
     comments = [at for at in above if rows[at].is_comment and len(rows[at].filled) >= min(2, shape.length)]
+    fitting = [at for at in comments if len(rows[at].cells) == shape.length and not _is_prose(rows[at])]
+    while fitting and len(rows[comments[-1]].cells) != shape.length and _is_prose(rows[comments[-1]]):
+        comments.pop()
     if len(comments) > 1 and len(rows[comments[-2]].cells) == shape.length and _holds_only_units(rows[comments[-1]]):
         return comments[-2]
     return comments[-1] if comments else None
+
+
+def _is_prose(row: Row) -> bool:
+    """Whether the row reads like "first block", with words in lower case, and not like "Time U" or "x y"."""
+    words = [word.strip(".,") for word in row.cells[1:] if not is_number(word)]
+    return all(word.isalpha() and word.islower() for word in words) and len("".join(words)) >= 3 * len(words)
+
+
+def _is_title(row: Row) -> bool:
+    """Whether the row is a phrase such as "Lift of wing", which spaces split into as many cells as it has words."""
+    return not _LINKING_WORDS.isdisjoint(row.cells[1:-1])
 
 
 def _uncommented(row: Row) -> list[str]:
@@ -185,7 +204,9 @@ def _units_in(row: Row, below: list[Row]) -> list[str] | None:
     if not stated:
         are_units = set(cells) - {""} == {"-"}
     else:
-        are_units = 2 * len(known) >= len(stated) or any(len(cell) > 1 for cell in known)
+        # A short word may be a name, as cm is; brackets, a slash or a sign leave no doubt.
+        is_half_known = 2 * len(known) >= len(stated) and any(len(cell) > 1 for cell in known)
+        are_units = known == stated or is_half_known or not all(cell.isalnum() for cell in known)
     if not are_units:
         return None
     units = [cell[1:-1].strip() if cell[:1] + cell[-1:] in ("()", "[]") else cell for cell in cells]

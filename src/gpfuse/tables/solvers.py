@@ -25,6 +25,7 @@ _VALUE = re.compile(r'"([^"]*+)"|(\S++)')
 _NAME = re.compile(
     r'"([^"]*+)"|((?:[^\s(]++\([^()]*+\)(?!\S)|\S++)(?: [(\[][^\s)\]]*+[)\]](?!\S))?(?: @ \S++(?:(?<=,) \S++)*+)?)'
 )
+_BRACKETED_LIST = re.compile(r'\((".*")\)')
 _WIDE_GAP = re.compile(r"\s{2,}+|\t")
 _GROUP_OF_NAMES = re.compile(r"([^()]++)\(([^()\s]++(?: [^()\s]++)++)\)")
 _XFOIL_NAME = re.compile(r"\b(Top|Bot) Xtr\b")  # They stand one space apart, as the words in them do.
@@ -146,44 +147,54 @@ def spaced_rows(text: str) -> list[Row]:
     rows = []
     for line, content in enumerate(lines, start=1):
         content, is_comment = _unmarked(content)
-        cells = [value for values in _fields(content) for value in values] if vectors else _words(_VALUE, content)
+        cells = _values(content, vectors)
         if any(cells) and not is_rule(content):
-            rows.append(Row(line, ["# " + cells[0], *cells[1:]] if is_comment else cells))
-
+            rows.append(_row(line, cells, is_comment))
     typical = typical_rows(rows[:SAMPLE_ROWS])
     if not typical:
         return rows
+
     examples = [lines[row.line - 1] for row in typical[-_EXAMPLE_ROWS:]]
     sizes = [len(values) for values in _fields(examples[-1])] if vectors else [1] * len(typical[-1].cells)
     rules = _column_rules(text)
     result: list[Row] = []
     for row in rows:
-        content, is_comment = _unmarked(lines[row.line - 1])
-        if not is_comment and _holds_values(row):
+        if _holds_values(row):
             result.append(row)
             continue
-        stripped = content.strip()
-        if stripped.startswith('("') and stripped.endswith('")'):
-            content = stripped[1:-1]
+        content, is_comment = _unmarked(lines[row.line - 1])
+        if listed := _BRACKETED_LIST.fullmatch(content.strip()):
+            content = listed[1]
             if not any(map(_holds_values, result)):
-                result.clear()  # A list in brackets is the header, and what stands above it is a title.
+                result.clear()  # It is the header, and whatever stands above it is a title.
         if rule := rules.get(row.line):  # It tells how many names there are, whatever the data have.
-            cells = _names(content, [1] * len(rule.split()), [rule])
+            names = _names(content, [1] * len(rule.split()), [rule])
         else:
-            cells = _names(content, sizes or [1], examples)
-        if is_comment and len(cells) == 1 and result and _numbers_the_columns(result[-1]):
-            result[-1].cells[0] = "# " + cells[0]
-        elif any(cells):
-            result.append(Row(row.line, ["# " + cells[0], *cells[1:]] if is_comment else cells))
+            names = _names(content, sizes or [1], examples)
+        if is_comment and len(names) == 1 and result and _numbers_the_columns(result[-1]):
+            result[-1].cells[0] = "# " + names[0]
+        elif any(names):
+            result.append(_row(row.line, names, is_comment))
     return result
+
+
+def _values(content: str, vectors: bool) -> list[str]:
+    """The cells of a line, split as data are."""
+    if vectors:
+        return [value for values in _fields(content) for value in values]
+    return _words(_VALUE, content) if '"' in content else content.split()
+
+
+def _row(line: int, cells: list[str], is_comment: bool) -> Row:
+    return Row(line, ["# " + cells[0], *cells[1:]] if is_comment else cells)
 
 
 def _holds_values(row: Row) -> bool:
     """Whether the row is to be split as data are, and not as names."""
-    if row.is_comment:
-        return False
-    values = (is_number(cell) or (is_missing(cell) and cell != "-") for cell in row.cells)
-    return is_number(row.cells[0]) or 2 * sum(values) >= len(row.cells)
+    if is_number(row.cells[0]):
+        return True
+    values = sum(is_number(cell) or (is_missing(cell) and cell != "-") for cell in row.cells)
+    return 2 * values >= len(row.cells) and not row.is_comment
 
 
 def _numbers_the_columns(row: Row) -> bool:

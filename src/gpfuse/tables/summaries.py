@@ -38,6 +38,7 @@ _FEWEST_RUNS_IF_UNLABELLED = 3
 _RARITY = 4
 # The peak of a normal density, times the two sides of a tolerance.
 _DENSITY = 0.8
+_STD_PER_MEDIAN_DEVIATION = 1.4826  # For a normal distribution.
 # Spreadsheets keep 15 digits, and add up in their own order.
 _RELATIVE_ERROR = 1e-12
 
@@ -117,8 +118,13 @@ class _Numbers:
         values, value = self.values[runs], self.values[row]
         rounding = min(self.rounding(run) for run in runs[-_LAST_ROWS:])
         rounding = 0.0 if rounding == 0.5 else rounding  # Whole numbers are taken to be exact.
-        tolerance = self.rounding(row) + _RELATIVE_ERROR * np.abs(values).max()
-        spread = max(values.std(), abs(value - values.mean()))
+        noise = _RELATIVE_ERROR * np.median(np.abs(values))
+        tolerance = self.rounding(row) + noise
+        # Measured from the median, or one diverged run would make every match look close.
+        median = np.median(values)
+        spread = max(_STD_PER_MEDIAN_DEVIATION * np.median(np.abs(values - median)), abs(value - median))
+        repeats = int((values == value).sum())
+        is_rounded = is_labelled and tolerance > 2 * rounding
 
         chances: dict[str, float] = {}
         for name, statistic, slack in _statistics(values, rounding):
@@ -126,10 +132,7 @@ class _Numbers:
             if not distance <= tolerance + slack + _RELATIVE_ERROR * abs(value):
                 continue
             chance = min(_DENSITY * max(distance, tolerance) / spread, 1.0) if spread else 1.0
-            repeats = int((values == value).sum())
-            if name == "count" or (
-                name in ("min", "max") and not repeats and not (is_labelled and tolerance > 2 * rounding)
-            ):
+            if name == "count" or (name in ("min", "max") and not repeats and not is_rounded):
                 chance = 1.0  # The next step of a sweep looks the same.
             elif name in _ORDER_STATISTICS and repeats:
                 chance = 1.0 if repeats > 1 else max(chance, 1 / len(values))
@@ -138,7 +141,7 @@ class _Numbers:
             return {}, False
         ordered = np.sort(values)
         asymmetry = np.abs(ordered + ordered[::-1] - 2 * value).max()
-        return chances, bool(asymmetry <= 4 * min(rounding, tolerance) + 4 * _RELATIVE_ERROR * np.abs(values).max())
+        return chances, bool(asymmetry <= 4 * min(rounding, tolerance) + 4 * noise)
 
 
 class _Search:
