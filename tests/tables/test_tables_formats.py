@@ -158,3 +158,7 @@ def test_a_damaged_or_hostile_file_gets_one_short_sentence(read, case):
     with pytest.raises(InputError, match=message) as refusal:
         read(content()).numbers("y")
     assert len(str(refusal.value).partition("runs.csv")[2]) < 250
+
+
+def test_a_formula_gives_its_stored_result(read):
+    assert read(edited_workbook(b"<v>7</v>", b"<f>SUM(A2:A3)</f><v>4</v>")).numbers("y").tolist() == [2, 4]

@@ -138,6 +138,13 @@ def test_ordinary_tables_lose_no_row(read, digits):
             assert len(read(table.to_csv(index=False))) == len(runs)
 
 
+@pytest.mark.parametrize("rows", [4, 5, 12])
+@pytest.mark.parametrize("step", [1, 2.5, 1 / 3])
+def test_a_sweep_from_zero_is_kept_although_its_fourth_row_is_the_sum_of_the_first_three(read, rows, step):
+    x = step * np.arange(rows)
+    assert len(read(pd.DataFrame({"x": x, "y": 70 * x}).round(4).to_csv(index=False))) == rows
+
+
 def test_a_diverged_run_does_not_make_the_last_one_look_like_a_median(read):
     assert len(read("x,y\n1,3.1\n2,1e30\n3,7.2\n6,5.3\n9,2.5\n3,4.4\n")) == 6
 

@@ -36,8 +36,10 @@ LABELS = st.text('ab é,;"=-@#|1', min_size=1, max_size=6).map(lambda text: " ".
 )
 @given(rows=st.lists(st.tuples(LABELS, FLOATS, FLOATS), min_size=1, max_size=8), long=st.booleans())
 def test_round_trip(read, rows, long):
-    rows = [("a", 1.5, 2.5), *rows]  # Among labels that are all numbers, one that starts with # is a comment.
     frame = pd.DataFrame(rows * (600 // len(rows) if long else 1), columns=["kind", "x", "=y"])
+    # Random cells can make a comment (#1 below 1 and 11) or a summary (0 below 1 and -1). These rule both out.
+    frame.insert(0, "run", [f"r{row}" for row in range(len(frame))])
+    frame["tag"] = -np.exp(np.arange(len(frame)) % 7) * (1 + np.arange(len(frame)))
     table = read(written(frame))
     assert table.labels("kind").tolist() == frame["kind"].tolist()
     for name in ["x", "=y"]:

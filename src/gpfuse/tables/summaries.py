@@ -32,6 +32,7 @@ _MOST_CANDIDATES = 100
 _CHANCE_IF_LABELLED = 0.05
 _CHANCE_IF_SET_APART = 0.01
 _CHANCE_OTHERWISE = 0.002
+_CHANCE_IF_RUNS_FOLLOW = 1e-6
 # With fewer runs, small whole numbers add up by accident: 1, 2, 3.
 _FEWEST_RUNS_IF_UNLABELLED = 3
 # A label is rare if the commonest kind of cell in its column is this many times as frequent.
@@ -42,6 +43,12 @@ _STD_PER_MEDIAN_DEVIATION = 1.4826  # For a normal distribution.
 # Spreadsheets keep 15 digits, and add up in their own order.
 _RELATIVE_ERROR = 1e-12
 
+# A sweep is known by this many equal steps, which rounding may make differ by this share.
+_STEPS = 3
+_STEP_ERROR = 0.05
+# There are many other statistics, so a run is that much more likely to match one of them.
+_USUAL_STATISTICS = {"sum", "mean", "std"}
+_PENALTY_IF_UNUSUAL = 10
 _ORDER_STATISTICS = {"min", "max", "median", "lower quartile", "upper quartile"}
 # A spreadsheet's total row may add up one column, and average or count the next.
 _MIXED_STATISTICS = {"sum", "mean", "count"}
@@ -106,9 +113,10 @@ class _Numbers:
             return _rounding(self.column.cell(row))
         return _rounding(repr(float(self.values[row])).removesuffix(".0"))  # The text would have to be parsed again.
 
-    def counts_on(self, row: int) -> bool:
-        """Whether the column numbers the rows, up to and including this one."""
-        return row > 2 and bool((np.diff(self.values[max(row - _LAST_ROWS, 0) : row + 1]) == 1).all())
+    def steps_on(self, row: int) -> bool:
+        """Whether the cell is the next of equal steps, as a run number or an input of a sweep is."""
+        steps = np.diff(self.values[max(row - _STEPS, 0) : row + 1])
+        return len(steps) == _STEPS and bool(steps.all() and np.ptp(steps) <= _STEP_ERROR * abs(steps[0]))
 
     def chances(self, row: int, runs: np.ndarray, is_labelled: bool) -> tuple[dict[str, float], bool]:
         """For each statistic that the cell equals, the chance of that; and whether the runs are symmetric about it."""
@@ -134,8 +142,8 @@ class _Numbers:
             chance = min(_DENSITY * max(distance, tolerance) / spread, 1.0) if spread else 1.0
             if name == "count" or (name in ("min", "max") and not repeats and not is_rounded):
                 chance = 1.0  # The next step of a sweep looks the same.
-            elif name in _ORDER_STATISTICS and repeats:
-                chance = 1.0 if repeats > 1 else max(chance, 1 / len(values))
+            elif name in _ORDER_STATISTICS and repeats > 1:
+                chance = 1.0  # It is a level of the design.
             chances[name] = min(chance, chances.get(name, 1.0))
         if not chances:
             return {}, False
@@ -230,8 +238,12 @@ class _Search:
         """How the row compares with these runs; None if some number in it is no statistic of theirs."""
         compared, found, is_centre = [], [], True
         for each in self._numbers:
-            if np.isnan(each.values[row]) or each.counts_on(row):
+            if np.isnan(each.values[row]):
                 continue
+            if each.steps_on(row):
+                if each.values[row] - each.values[row - 1] == 1:
+                    continue  # Run numbers may have been filled down past the runs.
+                return None
             chances, is_symmetric = each.chances(row, runs, row in self.odd_labels)
             if not chances:
                 return None
@@ -240,14 +252,27 @@ class _Search:
             is_centre &= is_symmetric
         if not found:
             return None
-        common = set(found[0]).intersection(*found)
-        totals = [math.prod(chances[name] for chances in found) for name in common]
+        weights = _independent_shares(np.array([values[runs] for values in compared]))
+        totals = []
+        for name in set(found[0]).intersection(*found):
+            total = np.prod(np.power([chances[name] for chances in found], weights))
+            totals.append(total if name in _USUAL_STATISTICS else total * _PENALTY_IF_UNUSUAL)
         if may_mix and all(_MIXED_STATISTICS.intersection(chances) for chances in found):
-            totals.append(math.prod(min(chances.get(name, 1.0) for name in _MIXED_STATISTICS) for chances in found))
+            best = [min(chances.get(name, 1.0) for name in _MIXED_STATISTICS) for chances in found]
+            totals.append(np.prod(np.power(best, weights)))
         if not totals:
             return None
         is_repeat = np.logical_and.reduce([values[runs] == values[row] for values in compared]).any()
-        return _Match(1.0 if is_centre or is_repeat else min(totals), len(found), bool(is_repeat))
+        return _Match(1.0 if is_centre or is_repeat else min(*totals, 1.0), len(found), bool(is_repeat))
+
+
+def _independent_shares(columns: np.ndarray) -> np.ndarray:
+    """How much each column counts. Columns that move together also match together, so they share one vote."""
+    complete = columns[:, ~np.isnan(columns).any(axis=0)]
+    if len(columns) == 1 or complete.shape[1] < 2:
+        return np.ones(len(columns))
+    shared = np.nan_to_num(np.corrcoef(complete)) ** 2
+    return 1 / np.maximum(shared.sum(axis=1), 1.0)
 
 
 def _is_summary_word(label: str) -> bool:
@@ -334,9 +359,11 @@ def _block_from(search: _Search, start: int, runs: np.ndarray) -> _Block | None:
             return _Block(rows, is_certain=True)
     if len(runs) < _FEWEST_RUNS_IF_UNLABELLED:
         return None
-    is_last = start >= len(search.lines) - _LAST_ROWS
-    if is_apart and chance < (_CHANCE_IF_SET_APART if is_last else _CHANCE_OTHERWISE):
-        return _Block(rows, is_certain=True)
-    if chance < _CHANCE_OTHERWISE and matches[start].cells > 1:
-        return _Block(rows, is_certain=False)
+    following = rows[-1] + 1
+    if following < len(search.lines) and not search.is_set_apart(following):
+        threshold = _CHANCE_IF_RUNS_FOLLOW
+    else:
+        threshold = _CHANCE_IF_SET_APART if is_apart else _CHANCE_OTHERWISE
+    if chance < threshold and (is_apart or matches[start].cells > 1):
+        return _Block(rows, is_certain=is_apart)
     return None
