@@ -77,7 +77,8 @@ def _rounding(text: str) -> float:
 
 def _statistics(values: np.ndarray, rounding: float) -> Iterable[tuple[str, float, float]]:
     """Each statistic's name and value, and how far it may be off if the values were rounded after it was taken."""
-    count, mean = len(values), values.mean()
+    count = len(values)
+    mean = values.mean()
     slack = 2 * rounding / math.sqrt(count)
     yield "count", count, 0.0
     yield "mean", mean, slack
@@ -113,9 +114,13 @@ class _Numbers:
             return _rounding(self.column.cell(row))
         return _rounding(repr(float(self.values[row])).removesuffix(".0"))  # The text would have to be parsed again.
 
-    def steps_on(self, row: int) -> bool:
-        """Whether the cell is the next of equal steps, as a run number or an input of a sweep is."""
-        steps = np.diff(self.values[max(row - _STEPS, 0) : row + 1])
+    def counts_on(self, row: int) -> bool:
+        """Whether the cell is the next run number. Those may have been filled down past the runs."""
+        return row >= _STEPS and bool((np.diff(self.values[row - _STEPS : row + 1]) == 1).all())
+
+    def steps_on(self, row: int, runs: np.ndarray) -> bool:
+        """Whether the cell is the next step of a sweep that the runs make."""
+        steps = np.diff(self.values[[*runs[-_STEPS:], row]])
         return len(steps) == _STEPS and bool(steps.all() and np.ptp(steps) <= _STEP_ERROR * abs(steps[0]))
 
     def chances(self, row: int, runs: np.ndarray, is_labelled: bool) -> tuple[dict[str, float], bool]:
@@ -236,16 +241,14 @@ class _Search:
 
     def match(self, row: int, runs: np.ndarray, may_mix: bool) -> _Match | None:
         """How the row compares with these runs; None if some number in it is no statistic of theirs."""
-        compared, found, is_centre = [], [], True
+        compared = []
+        found = []
+        is_centre = True
         for each in self._numbers:
-            if np.isnan(each.values[row]):
+            if np.isnan(each.values[row]) or each.counts_on(row):
                 continue
-            if each.steps_on(row):
-                if each.values[row] - each.values[row - 1] == 1:
-                    continue  # Run numbers may have been filled down past the runs.
-                return None
             chances, is_symmetric = each.chances(row, runs, row in self.odd_labels)
-            if not chances:
+            if not chances or each.steps_on(row, runs):
                 return None
             compared.append(each.values)
             found.append(chances)
