@@ -141,12 +141,19 @@ def test_a_run_that_is_commented_out_is_reported(read, caplog, repeats):
     assert f"comment mark (line {2 + 5 * repeats})" in caplog.text
 
 
+@pytest.mark.parametrize("extra", ["t,a,b", "---,---,---"])
+def test_a_header_or_a_rule_far_down_a_long_file_is_skipped(read, extra):
+    table = read("t,a,b\n" + rows("{t},{a},{b}") * 150 + extra + "\n" + rows("{t},{a},{b}"))
+    assert table.numbers("a").tolist() == A * 151
+
+
 REFUSED = {
     "a comment fits, but the header does not": (
         "# inner rotor zone\n# Time U\n" + rows("{t} {a} {b}"),
         "line 3.*line 2",
     ),
     "values without names": ("a  b  c\n--- --- ---\n" + rows("{t} {a} 1 2 {b}"), "line 3.*5 cell.*line 1 has 3"),
+    "a lone column of zeros": ("a  b  c\n--- --- ---\n" + rows("{t} 0 {a} {b}"), "line 3.*4 cell"),
     "zeros in two places": ("a  b  c  d  e\n--- --- --- --- ---\n" + rows("{t} 0 0 {a} 0 0 {b}"), "line 3.*7 cell"),
     "as many words as values, but fewer columns": (
         "alpha  top gap low gap\n----- ----- -----\n" + rows("{t} {a} {b} 1 2"),

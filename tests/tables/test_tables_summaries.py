@@ -166,3 +166,31 @@ def test_formulas_over_their_own_columns_are_summaries(tmp_path, caplog):
     book.save(tmp_path / "runs.xlsx")
     with pytest.raises(InputError, match="cell A5: the formula has no stored result"):
         read_table(tmp_path / "runs.xlsx")
+
+
+def test_columns_that_move_together_count_as_one_match(read):
+    x = np.array([3, 41, 17, 88, 9, 62, 25, 35])
+    assert x[-1] == x[:-1].mean()
+    assert len(read(pd.DataFrame({"x": x, "y": 2 * x + 1, "z": 3 * x}).to_csv(index=False))) == 8
+
+
+def test_a_label_in_place_of_a_run_number_settles_a_mean_at_the_centre(read):
+    runs = factorial(OUTPUTS["linear"])
+    assert len(read(numbered(runs) + line(runs.mean(), label="Átlag"))) == 8
+
+
+def test_a_mean_for_each_category_is_left_out(read):
+    runs = scattered().assign(mesh=["coarse", "fine"] * 7)[["mesh", "speed", "gap", "loss"]]
+    means = [line(own.iloc[:, 1:].mean(), label=f"Snitt,{mesh}") for mesh, own in runs.groupby("mesh")]
+    assert len(read(numbered(runs) + "".join(means))) == 14
+
+
+def test_a_corner_that_ties_with_other_runs_is_kept(read):
+    runs = pd.DataFrame(itertools.product([1.25, 2.5, 7.75], repeat=2), columns=["a", "b"])
+    assert len(read(runs.assign(y=runs.max(axis=1) + 0.125).to_csv(index=False))) == 9
+
+
+def test_an_unknown_statistic_below_a_summary_is_refused(read):
+    runs = scattered()
+    with pytest.raises(InputError, match="line 17"):
+        read(numbered(runs) + line(runs.mean(), label="Střed") + line(runs.skew(), label="Šikmost"))
