@@ -179,3 +179,11 @@ def test_every_command_can_choose_a_sheet(command):
     assert "of 5 rows" in command("check", "model.gpf", *sheet).out
     assert table(command("suggest", "model.gpf", "--candidates", "book.xlsx", "--sheet", "Model"))["x"][0] in X[1::2]
     assert len(table(command("compare", *sheet, "--inputs", "x", "--output", "y", "--kernels", "gaussian"))) == 1
+
+
+def test_tell_leaves_out_a_summary_row(command):
+    Path("study.toml").write_text('minimize = "cost_per_kg"\nbudget = 30\n[inputs]\nx = [0.0, 7.0]\n')
+    frame = pd.DataFrame({"batch": [f"B{at}" for at in range(10)], "x": X, "cost_per_kg": np.exp(X / 3)})
+    Path("runs.csv").write_text(frame.to_csv(index=False) + f"Medel,{X.mean():.2f},{frame.cost_per_kg.mean():.2f}\n")
+    assert "(line 12)" in command("tell", "study.toml", "runs.csv").err
+    assert table(command("status", "study.toml", "--csv"))["x"].tolist() == X.tolist()

@@ -31,7 +31,7 @@ def numbered(frame, pattern="{}"):
     return frame.set_axis([pattern.format(at + 1) for at in range(len(frame))]).to_csv(index_label="run")
 
 
-@pytest.mark.parametrize("statistic", ["mean", "sum", "std", "var", "sem", "median", "min", "max"])
+@pytest.mark.parametrize("statistic", ["mean", "sum", "std", "var", "sem", "median", "min", "max", "count"])
 @pytest.mark.parametrize("pattern", ["{}", "trial {}"])
 @pytest.mark.parametrize("digits", [2, 12])
 def test_a_labelled_summary_is_left_out_in_any_language(read, caplog, statistic, pattern, digits):

@@ -63,7 +63,7 @@ class _Match(NamedTuple):
     """How a row compares with the statistics of some runs."""
 
     chance: float  # That a run would match as closely; 1 if the design explains the match.
-    cells: int
+    cells: int  # How many were compared.
     is_repeat: bool  # Of one of the runs.
 
 
@@ -145,8 +145,8 @@ class _Numbers:
             if not distance <= tolerance + slack + _RELATIVE_ERROR * abs(value):
                 continue
             chance = min(_DENSITY * max(distance, tolerance) / spread, 1.0) if spread else 1.0
-            if name == "count" or (name in ("min", "max") and not repeats and not is_rounded):
-                chance = 1.0  # The next step of a sweep looks the same.
+            if name in ("min", "max") and not repeats and not is_rounded:
+                chance = 1.0  # A run just beyond the others looks the same.
             elif name in _ORDER_STATISTICS and repeats > 1:
                 chance = 1.0  # It is a level of the design.
             chances[name] = min(chance, chances.get(name, 1.0))
@@ -173,6 +173,7 @@ class _Search:
                 self._add(column, is_index=column is table.row_names)
 
     def _add(self, column: Column, is_index: bool) -> None:
+        """Take the column as numbers, noting any label among them, or else as labels."""
         if column.parsed is None:
             cells = {row: column.cell(row) for row in range(self._first, len(self.lines))}
             words = {row: cell for row, cell in cells.items() if not is_missing(cell) and not resembles_number(cell)}
@@ -215,10 +216,12 @@ class _Search:
         return set((self._first + 1 + np.flatnonzero(steps > np.median(steps))).tolist())
 
     def candidates(self) -> list[int]:
+        """The rows that are worth comparing with those above them, from the top down."""
         last = range(max(len(self.lines) - _LAST_ROWS, 0), len(self.lines))
         return sorted({*last, *self.odd_labels, *self.after_gap})[-_MOST_CANDIDATES:]
 
     def is_set_apart(self, row: int) -> bool:
+        """Whether a label, a blank line or blank cells make the row look unlike the runs."""
         if row in self.odd_labels or row in self.after_gap:
             return True
         # A blank at the end of the row is a result that is still to come.
@@ -227,6 +230,7 @@ class _Search:
         return lacks_label or filled != sorted(filled, reverse=True)
 
     def has_numbers(self, row: int) -> bool:
+        """Whether the row is more than a heading or a footnote."""
         return any(not np.isnan(each.values[row]) for each in self._numbers)
 
     def groups(self, row: int, runs: np.ndarray, last_summary: int) -> Iterable[np.ndarray]:
