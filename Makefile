@@ -1,7 +1,8 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
 BIN := .venv/bin
 
-.PHONY: test lint wheel demo bench
+.PHONY: test lint wheel oldest demo bench
 test: .venv/ready
 	$(BIN)/pytest -q
 
@@ -10,6 +11,7 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/import_cycles.py
 
 # The wheel must hold everything: run what it installs, in place of the checkout.
 wheel: .venv/ready
@@ -17,6 +19,13 @@ wheel: .venv/ready
 	$(BIN)/pip install --quiet --no-deps --target build/wheel .
 	cd build/wheel && ../../$(BIN)/python -m gpfuse fit ../../examples/xfoil_runs.csv \
 		--inputs camber,thickness,alpha --output cl --source source --target fine --report cl.html
+
+# Each dependency at the lower bound that pyproject.toml gives it. Those have wheels for the oldest Python only.
+oldest:
+	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
+	$(OLDEST_PYTHON) .ci/oldest_requirements.py > .venv-oldest/constraints.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/constraints.txt --editable ".[test]"
+	.venv-oldest/bin/pytest -q
 
 demo: .venv/ready
 	$(BIN)/python examples/xfoil_demo.py

@@ -25,7 +25,7 @@ def _measure(name, rows):
     return {
         "Function": name,
         "Rows": f"{rows:,}",
-        "Solver": gp.fitted_.outputs[0].choices[0].solver.split(",")[0],
+        "Solver": gp.fitted_.outputs[0].descriptions[0].solver.split(",")[0],
         "Seconds": seconds,
         "Peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
         "Error": relative_error(mean, truth),

@@ -92,7 +92,7 @@ def _compare_results(checkouts, only):
 
 
 def _compare_times(checkouts, only):
-    names = [each.result() for each in [checkout.submit(_timed_names) for checkout in checkouts]][0]
+    names, _ = (each.result() for each in [checkout.submit(_timed_names) for checkout in checkouts])
     for name in (name for name in names if only in name):
         turns = [[checkout.submit(_least_seconds, name).result() for checkout in checkouts] for _ in range(_TURNS)]
         before, after = np.min(turns, axis=0)

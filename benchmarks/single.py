@@ -12,8 +12,8 @@ from scipy.linalg import lapack
 import gpfuse as gf
 from benchmarks import functions, peers
 from benchmarks.harness import geometric_mean, relative_error, show, split_table, timed
-from gpfuse.inference.likelihood import ExactLikelihood
 from gpfuse.kernels import Matern52
+from gpfuse.solvers.exact import ExactLikelihood
 
 
 def drawn(function, inputs, noise, rows, seed):
@@ -47,13 +47,13 @@ def _compared(name, problem, seeds):
 
 
 def _step_over_lapack(rows):
-    choice = _fit(*drawn(functions.hartmann, 6, 0.1, rows, 0)[:2]).fitted_.outputs[0].choices[0]
-    likelihood, matrix = ExactLikelihood(choice.model, choice.posterior.data, may_estimate=True), np.eye(rows) + 0.1
+    exact = _fit(*drawn(functions.hartmann, 6, 0.1, rows, 0)[:2]).fitted_.outputs[0].posterior.inner
+    likelihood, matrix = ExactLikelihood(exact.model, exact.data, may_estimate=True), np.eye(rows) + 0.1
 
     def bare(work):
         lapack.dpotri(lapack.dpotrf(work.T, overwrite_a=True, clean=False)[0], overwrite_c=True)
 
-    step = timed(lambda: likelihood.derivatives(choice.theta.copy()), 6)[0]  # a copy, so that it factorises afresh
+    step = timed(lambda: likelihood.derivatives(exact.theta.copy()), 6)[0]  # a copy, so that it factorises afresh
     return step / min(timed(partial(bare, matrix.copy()))[0] for _ in range(6))
 
 

@@ -37,7 +37,7 @@ def test_fit_predict_and_check(command, runs):
     runs.loc[24, "y"] += 3
     runs.to_csv("later.csv", index=False)
     checked = command("check", "model.gpf", "later.csv").out
-    assert f"error {3 / 7**0.5:.3g}" in checked
+    assert f"RMSE {3 / 7**0.5:.3g}" in checked
     assert "Worst rows:\n  line 26" in checked
 
 
@@ -178,7 +178,7 @@ def test_a_run_that_lacks_one_output_still_serves_the_other(command):
     assert model.predict({"x": 0.8})[0, 1] == pytest.approx(np.sin(7.2), abs=1e-3)
     assert model.extrapolating({"x": [0.3, 0.8]}).tolist() == [False, True]
     checked = command("check", "model.gpf", "runs.csv").out
-    assert "of 15 rows" in checked and "of 30 rows\nWorst" in checked
+    assert "over 15 rows" in checked and "over 30 rows\nWorst" in checked
 
 
 def test_suggest_says_when_a_run_lies_beyond_the_accurate_ones(command, runs):

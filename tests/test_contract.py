@@ -10,7 +10,9 @@ from problems import cauchy, relative_error, stacked, wavy
 
 import gpfuse as gf
 from gpfuse import kernels as k
-from gpfuse.inference.widening import Surprise, Widened
+from gpfuse.kernels.compiled import Covariance
+from gpfuse.solvers.calibration import CalibratedPosterior, Calibration
+from gpfuse.solvers.coordinates import Coordinates
 
 KERNELS = {
     **{kind.__name__: kind() for kind in (k.Gaussian, k.Exponential, k.Matern32, k.Matern52, k.RationalQuadratic)},
@@ -24,7 +26,7 @@ KERNELS = {
 MODELS = {
     **{name: gf.GP(kernel) for name, kernel in KERNELS.items()},
     "auto": gf.GP(),
-    "widened": gf.GP(),
+    "calibrated": gf.GP(),
     "linear mean": gf.GP(k.Matern52(), mean="linear"),
     "zero mean": gf.GP(k.Matern52(), mean="zero"),
     "known noise": gf.GP(k.Matern52(), noise=0.05),
@@ -48,11 +50,14 @@ Z, TRUTH = wavy(25, seed=9, noise=0)
 @cache
 def _fitted(name):
     X, y = wavy(40)
-    if name == "widened":  # as if the rows at one end had been missed by three error bars
+    if name == "calibrated":  # as if the rows at one end had been missed by three error bars
         state = MODELS[name].fit(X, y).fitted_
-        [choice], rows = state.outputs[0].choices, state.outputs[0].posterior.data.X
-        surprise = Surprise(choice.model, choice.theta, rows, np.where(np.arange(40) < 10, 9.0, 1.1), 1.0, 0.1)
-        output = replace(state.outputs[0], posterior=Widened(choice.posterior, surprise))
+        offset = state.outputs[0].posterior
+        member = offset.inner.components[0][0]
+        coordinates = Coordinates.of(Covariance(member.model, member.theta))
+        calibration = Calibration(coordinates, member.data.X, np.where(np.arange(40) < 10, 9.0, 1.1), 1.0, 0.1)
+        posterior = replace(offset, inner=CalibratedPosterior(offset.inner, calibration))
+        output = replace(state.outputs[0], posterior=posterior)
         return MODELS[name]._adopt(replace(state, outputs=(output,)))
     if "sources" not in name:
         return MODELS[name].fit(X, y)
@@ -91,11 +96,11 @@ def test_a_point_does_not_depend_on_its_company(model):
 
 
 def test_gradients_match_finite_differences(model):
-    slopes = np.array(model.gradient(Z[:6], return_variance=True))
+    gradients = np.array(model.gradient(Z[:6], return_variance=True))
     for column, step in enumerate(np.diag([2e-4, 1e-3])):
         (ahead, ahead_std), (behind, behind_std) = (model.predict(Z[:6] + s, return_std=True) for s in (step, -step))
         expected = np.array([ahead - behind, ahead_std**2 - behind_std**2]) / (2 * step[column])
-        np.testing.assert_allclose(slopes[:, :, column], expected, rtol=2e-3, atol=1e-5)
+        np.testing.assert_allclose(gradients[:, :, column], expected, rtol=2e-3, atol=1e-5)
 
 
 def test_samples_have_the_predicted_moments(model):

@@ -1,5 +1,8 @@
 """The manual's code and the examples run as they are written."""
 
+import doctest
+import importlib
+import pkgutil
 import re
 import runpy
 import shlex
@@ -8,6 +11,7 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from matplotlib import pyplot
 
 import gpfuse as gf
 
@@ -31,6 +35,32 @@ def test_the_python_in_the_docs_runs(page):
     names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), names)
+
+
+def test_the_examples_in_docstrings_run_as_shown():
+    names = [module.name for module in pkgutil.walk_packages(gf.__path__, "gpfuse.") if "__main__" not in module.name]
+    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    pyplot.close("all")
+    assert sum(result.attempted for result in results) > 50
+    assert not any(result.failed for result in results)
+
+
+@pytest.mark.parametrize("package", [gf, gf.kernels, gf.plots], ids=lambda package: package.__name__)
+def test_a_public_name_has_an_example(package):
+    public = {name: getattr(package, name) for name in getattr(package, "__all__", dir(package))}
+    abstract = gf.InputError, gf.kernels.Noise, gf.kernels.Kernel, gf.kernels.Sum, gf.kernels.Product
+    documented = {name: each.__doc__ for name, each in public.items() if callable(each) and each not in abstract}
+    assert [name for name, text in documented.items() if "Parameters\n" not in text or ">>>" not in text] == []
+
+
+def test_the_architecture_names_real_files_and_functions():
+    source, text = ROOT / "src" / "gpfuse", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", text)
+    assert len(paths) > 20
+    assert [path for path in paths if not (source / path).exists() and not (ROOT / path).exists()] == []
+    code = "".join(path.read_text(encoding="utf-8") for path in [*source.rglob("*.py"), *ROOT.glob("tests/*.py")])
+    names = {part for name in re.findall(r"`([\w.]+)`", text) if ".py" not in name for part in name.split(".")}
+    assert names - set(re.findall(r"\w+", code)) == set()
 
 
 def test_the_readmes_commands_run(command):

@@ -19,7 +19,7 @@ from sklearn.pipeline import Pipeline
 
 import gpfuse as gf
 from gpfuse import kernels as k
-from gpfuse import times
+from gpfuse.data import times
 
 LIBRARIES = {
     "polars": pl.DataFrame,

@@ -1,5 +1,6 @@
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 from problems import cauchy, wavy
 from scipy import stats
@@ -8,15 +9,13 @@ from sklearn.gaussian_process import kernels as sk
 
 import gpfuse as gf
 from gpfuse import kernels as k
-from gpfuse.estimators.encoding import Encoder
-from gpfuse.fidelity.joint import joint_model
-from gpfuse.inference.fitting import fit
-from gpfuse.inference.likelihood import ExactLikelihood
-from gpfuse.inference.model import Data, Model
+from gpfuse.data import Dataset, Domain, Encoder
+from gpfuse.fitting.joint import joint_model
+from gpfuse.inference import Effort, sample, tune
 from gpfuse.kernels import Fixed, arma
-from gpfuse.kernels.domain import SOURCE, Domain
+from gpfuse.kernels.model import Model
 from gpfuse.numerics.jit import decay, logarithm
-from gpfuse.selection.recipe import Recipe
+from gpfuse.solvers.exact import ExactLikelihood
 
 
 def test_vector_exp_and_log_are_accurate_to_rounding():
@@ -60,6 +59,24 @@ def test_fixed_parameters_match_scikit_learn(name, rows):
     assert gp.log_marginal_likelihood_ == pytest.approx(peer.log_marginal_likelihood_value_, rel=1e-8)
 
 
+@pytest.mark.parametrize("name", TWINS)
+def test_a_called_kernel_matches_scikit_learn(name):
+    (A, _), (B, _), (ours, theirs) = wavy(7), wavy(4, seed=1), TWINS[name]
+    if name == "periodic":
+        A, B = A[:, :1], B[:, :1]
+    np.testing.assert_allclose(ours(A, B), theirs(A, B), rtol=1e-12, atol=1e-14)
+    np.testing.assert_allclose(ours(A), theirs(A), rtol=1e-12, atol=1e-14)
+
+
+def test_a_fitted_kernel_gives_the_models_own_predictions():
+    X, y = wavy(30)
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "alloy": ["al", "ti", "fe"] * 10})
+    gp = gf.GP(k.Matern52(warp=["b"]) + k.Linear(columns=["a"]), noise=0.1, mean="zero").fit(table[:24], y[:24])
+    new = table[24:].iloc[:, ::-1]
+    expected = gp.kernel_(new, table[:24]) @ np.linalg.solve(gp.kernel_(table[:24]) + 0.01 * np.eye(24), y[:24])
+    np.testing.assert_allclose(gp.predict(new), expected, rtol=1e-7)
+
+
 def _models(domain):
     kernels = [
         *(kind() for kind in (k.Gaussian, k.Exponential, k.Matern32, k.Matern52, k.RationalQuadratic, k.Periodic)),
@@ -70,19 +87,23 @@ def _models(domain):
         k.Custom(cauchy, {"width": 2.0}) * k.Linear() + k.Gaussian(),
     ]
     noisy = [Model(k.Matern32(), noise, domain, "linear") for noise in (k.Varying(), k.ARMA(2, 1))]
-    recipes = Recipe(noise=k.ARMA(1, 0)), Recipe(noise=k.Varying()), Recipe()
-    return [*(Model(kernel, k.White(), domain) for kernel in kernels), *noisy, joint_model(recipes, [domain] * 3)]
+    levels = [Model(k.Matern52(), noise, domain) for noise in (k.ARMA(1, 0), k.Varying(), k.White())]
+    return [*(Model(kernel, k.White(), domain) for kernel in kernels), *noisy, joint_model(dict(enumerate(levels)))]
+
+
+def _three_sources(rows):
+    X, y = wavy(rows)
+    encoder, X = Encoder.learn(X)
+    return Domain(encoder.inputs, y.var()), Dataset(X, np.arange(rows) % 3, step=np.arange(rows), y=y - y.mean())
 
 
 @pytest.mark.parametrize("rows", [13, 270])
 @pytest.mark.parametrize("index", range(14))
 def test_likelihood_gradient_matches_finite_differences(index, rows):
-    X, y = wavy(rows)
-    encoder, X = Encoder.learn(X)
-    X[:, SOURCE] = np.arange(rows) % 3
-    model = _models(Domain(encoder.inputs, y.var()))[index]
-    likelihood = ExactLikelihood(model, Data(X, y - y.mean()))
-    theta = model.space.start + 0.3 * np.random.default_rng(index).normal(size=len(model.space.start))
+    domain, data = _three_sources(rows)
+    model = _models(domain)[index]
+    likelihood = ExactLikelihood(model.compiled, data)
+    theta = model.hyperprior.start + 0.3 * np.random.default_rng(index).normal(size=len(model.parameters))
     gradient, curvature = likelihood.derivatives(theta)
     steps = 1e-5 * np.eye(len(theta))
     expected = (likelihood.losses(theta + steps) - likelihood.losses(theta - steps)) / 2e-5
@@ -115,35 +136,30 @@ def test_arma_autocovariance_is_that_of_the_impulse_response(p, q):
 
 
 def test_sampler_matches_quadrature():
-    from gpfuse.inference.sampler import Effort, sample
-
-    X, y = wavy(6)
-    encoder, X = Encoder.learn(X)
+    domain, data = _three_sources(6)
     kernel = k.Matern52(Fixed(SCALES), variance=k.Prior(1.0, 1.5))
-    model, data = Model(kernel, k.White(k.Prior(0.2, 1.0)), Domain(encoder.inputs, 1.0)), Data(X, y - y.mean())
-    likelihood, space = ExactLikelihood(model, data), model.space
+    model = Model(kernel, k.White(k.Prior(0.2, 1.0)), Domain(domain.inputs, 1.0))
+    likelihood, space = ExactLikelihood(model.compiled, data), model.hyperprior
     normal = stats.norm.ppf((np.arange(150) + 0.5) / 150)
     grid = np.tile(space.start, (150**2, 1))
     grid[:, [0, -1]] = (
         space.centre[[0, -1]] + space.spread[[0, -1]] * np.array(np.meshgrid(normal, normal)).reshape(2, -1).T
     )
     weights = np.exp(-likelihood.losses(grid))
-    for near in (None, fit(model, data).optimum):
-        samples = sample(likelihood, Effort(4000, 4), np.random.default_rng(0), near)
+    for near in (None, tune(model, data).optimum):
+        samples = sample(likelihood, space, Effort(4000, 4), np.random.default_rng(0), near)
         assert samples.evidence == pytest.approx(np.log(weights.mean()), abs=0.06)
         np.testing.assert_allclose(samples.thetas.mean(axis=0), weights @ grid / weights.sum(), atol=0.1)
 
 
 @pytest.mark.parametrize("index", [3, 9, 10, 11, 13])
 def test_the_estimated_gradient_is_off_by_a_small_share_of_its_sampling_error(index):
-    X, y = wavy(520)
-    encoder, X = Encoder.learn(X)
-    X[:, SOURCE] = np.arange(520) % 3
-    model, data = _models(Domain(encoder.inputs, y.var()))[index], Data(X, y - y.mean())
-    theta = fit(model, data, most_steps=4).optimum.theta
-    exact, curvature = ExactLikelihood(model, data).derivatives(theta)
-    estimate, same_curvature = ExactLikelihood(model, data, may_estimate=True).derivatives(theta)
+    domain, data = _three_sources(520)
+    model = _models(domain)[index]
+    theta = tune(model, data, most_steps=4).optimum.theta
+    exact, curvature = ExactLikelihood(model.compiled, data).derivatives(theta)
+    estimate, same_curvature = ExactLikelihood(model.compiled, data, may_estimate=True).derivatives(theta)
     np.testing.assert_allclose(same_curvature, curvature, atol=1e-6 * np.abs(curvature).max())
     # What a Newton step loses in log-likelihood; theory says the number of parameters over 96.
     error = estimate - exact
-    assert 0 < 0.5 * error @ np.linalg.solve(curvature + np.diag(model.space.spread**-2), error) < len(theta) / 24
+    assert 0 < 0.5 * error @ np.linalg.solve(curvature + np.diag(model.hyperprior.spread**-2), error) < len(theta) / 24

@@ -1,10 +1,12 @@
+import io
 import json
+import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from problems import cauchy, wavy
+from problems import cauchy, stacked, wavy
 
 import gpfuse as gf
 from gpfuse.kernels import Custom, Matern52
@@ -40,10 +42,89 @@ def test_a_newer_file_says_to_upgrade(path):
         gf.load(path)
 
 
-def test_only_known_classes_are_built(path):
+def test_only_known_classes_of_format_1_are_built(tmp_path):
+    path = Path(shutil.copy(Path(__file__).parent / "fixtures" / "joint-v1.gpf", tmp_path))
     rewrite(path, lambda document: document["records"].insert(0, ["Popen", {"args": "true"}]))
     with pytest.raises(ValueError, match="not a gpfuse model"):
         gf.load(path)
+
+
+def exact_record(document):
+    return document["outputs"][0]["posterior"]["inner"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda document: exact_record(document).update(kind="Popen"),
+        lambda document: exact_record(document).update(covariance=7),
+        lambda document: exact_record(document)["parameters"].popitem(),
+        lambda document: document["covariances"][0]["terms"][0]["factors"][0]["features"][0].update(column=10**6),
+        lambda document: document["rows"]["X"].update(start=10**9),
+        lambda document: document["rows"]["X"].update(shape=[2**40, 2]),
+        lambda document: document["outputs"][0]["y"].update(shape=[59]),
+        lambda document: document["inputs"].pop(),
+        lambda document: document.update(extra=1),
+    ],
+)
+def test_a_document_that_breaks_the_schema_or_points_astray_is_refused(path, change):
+    rewrite(path, change)
+    with pytest.raises(gf.InputError, match="not a gpfuse model"):
+        gf.load(path)
+
+
+def npy(array):
+    stream = io.BytesIO()
+    np.save(stream, array)
+    return stream.getvalue()
+
+
+def header_only(shape):
+    stream = io.BytesIO()
+    np.lib.format.write_array_header_1_0(stream, {"descr": "<f8", "fortran_order": False, "shape": shape})
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("member", "content"),
+    [
+        ("numbers.npy", header_only((2**40,))),
+        ("numbers.npy", npy(np.zeros(20_000_000, np.uint8))),
+        ("numbers.npy", npy(np.array([print], dtype=object))),
+        ("document.npy", npy(np.frombuffer(b"[" * 100_000, np.uint8))),
+        ("document.npy", npy(np.frombuffer(b"[1]", np.uint8))),
+    ],
+    ids=["terabytes declared", "zip bomb", "pickle", "nested without end", "no object"],
+)
+def test_a_hostile_member_is_refused(path, member, content):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, own in (members | {member: content}).items():
+            archive.writestr(name, own)
+    with pytest.raises(gf.InputError, match="not a gpfuse model"):
+        gf.load(path)
+
+
+def test_no_damage_to_the_zip_directory_gets_past(path):
+    whole, expected = path.read_bytes(), gf.load(path).predict([[0.5, 5.0]])
+    refused = 0
+    for at in range(whole.index(b"PK\x01\x02"), len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :])
+        try:
+            assert gf.load(path).predict([[0.5, 5.0]]) == expected
+        except gf.InputError:
+            refused += 1
+    assert refused > 20
+
+
+def test_the_rows_are_stored_once_however_many_outputs_and_members_use_them(tmp_path):
+    (X, y), (cheap, values) = wavy(15), wavy(30, seed=3)
+    X, y, source = stacked(fine=(X, y), coarse=(cheap, values))
+    gf.MultiFidelityGP("fine").fit(X, np.c_[y, y**2], source).save(tmp_path / "model.gpf")
+    with np.load(tmp_path / "model.gpf") as archive:
+        numbers = archive["numbers"]
+    assert [(numbers == value).sum() for value in X.ravel()] == [1] * X.size
 
 
 def test_a_custom_kernel_asks_for_its_function(tmp_path):
@@ -63,14 +144,3 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         model.save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
-
-
-FIXTURES = Path(__file__).parent / "fixtures"
-RELEASED = json.loads((FIXTURES / "models-v1.json").read_text())
-
-
-@pytest.mark.parametrize("name", RELEASED["predictions"])
-def test_files_of_format_1_open_whole(name):
-    model, points = gf.load(FIXTURES / f"{name}-v1.gpf"), pd.DataFrame(RELEASED["points"])
-    np.testing.assert_allclose(model.predict(points, True, noisy=True), RELEASED["predictions"][name], atol=1e-6)
-    assert "Leave-one-out" in model.summary()

@@ -1,5 +1,4 @@
 import io
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -30,17 +29,11 @@ def test_log_expected_improvement_is_the_integral(z):
     )
 
 
-@pytest.mark.parametrize(
-    "acquisition",
-    [
-        acquisitions.log_expected_improvement,
-        acquisitions.log_probability,
-        partial(acquisitions.log_bound, scale=0.1),
-        partial(acquisitions.log_entropy, minima=np.r_[-1.0, -2.5]),
-        partial(acquisitions.log_utility, utility=lambda mean, std, best: np.exp(best - mean) * std),
-    ],
-)
-def test_acquisition_slopes_match_finite_differences(acquisition):
+@pytest.mark.parametrize("choice", [*acquisitions.BY_NAME, lambda mean, std, best: np.exp(best - mean) * std])
+def test_an_acquisition_functions_derivatives_match_finite_differences(choice):
+    gp = gf.GP(gf.kernels.Matern52()).fit(lin(4), high(lin(4)) / 4)
+    context = acquisitions.Context(gp.fitted_.outputs[0].posterior, gp.encode(lin(30)), 0.0, np.random.default_rng(0))
+    acquisition = acquisitions.acquisition_function(choice, context)
     mean, std = np.r_[-0.9, 0.2, 3.0, 9.0], np.r_[0.01, 1.0, 0.4, 0.5]
     _, by_mean, by_std = acquisition(mean, std, 0.0)
     for slope, a, b in ((by_mean, 1e-6, 0), (by_std, 0, 1e-6)):
@@ -48,19 +41,13 @@ def test_acquisition_slopes_match_finite_differences(acquisition):
         np.testing.assert_allclose(slope, change / 2e-6, rtol=1e-4, atol=1e-5)
 
 
-def test_the_worths_gradient_matches_finite_differences():
-    from gpfuse.search.worth import Criterion, Worth
-
+def test_an_acquisitions_gradient_matches_finite_differences():
     gp = gf.GP(gf.kernels.Matern52(), hyperparameters="sample").fit(lin(6), high(lin(6)))
-    posterior, X = gp.fitted_.outputs[0].posterior, gp.encode([[0.13], [0.71]])
-    worth = Worth(
-        [
-            Criterion(posterior, each, -2.0, 0)
-            for each in (acquisitions.log_expected_improvement, acquisitions.log_probability)
-        ]
-    )
-    step = 1e-6 * np.eye(X.shape[1])[-1]
-    np.testing.assert_allclose(worth.with_slopes(X)[1][:, -1], (worth(X + step) - worth(X - step)) / 2e-6, rtol=1e-4)
+    posterior, X = gp.fitted_.outputs[0].posterior, np.array([[0.13], [0.71]])
+    functions = acquisitions.log_expected_improvement, acquisitions.log_probability
+    acquisition = acquisitions.Acquisition([acquisitions.Factor(posterior, each, -2.0, 0) for each in functions])
+    expected = (acquisition(X + 1e-6) - acquisition(X - 1e-6)) / 2e-6
+    np.testing.assert_allclose(acquisition.with_gradients(X)[1][:, 0], expected, rtol=1e-4)
 
 
 def test_the_default_converges_tightly():
@@ -71,9 +58,7 @@ def test_the_default_converges_tightly():
     assert result.fun == pytest.approx(-0.878592, abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    "choice", ["probability", "bound", "thompson", "entropy", lambda mean, std, best: 2 * std - mean]
-)
+@pytest.mark.parametrize("choice", [*acquisitions.BY_NAME, lambda mean, std, best: 2 * std - mean])
 def test_every_acquisition_finds_the_minimum(choice):
     assert gf.Study(SQUARE, acquisition=choice).run(bowl, 22).value < 1e-3
 

@@ -8,7 +8,6 @@ from sklearn.gaussian_process import kernels as sk
 
 import gpfuse as gf
 from gpfuse import kernels as k
-from gpfuse.estimators.findings import arma_coefficients
 
 SOURCES = {
     "Gaussian": sk.RBF(0.1),
@@ -60,9 +59,7 @@ def test_arma_coefficients_are_recovered(by_time):
     order = rng.permutation(400) if by_time else np.arange(400)
     y, time = np.sin(6 * X[:, 0]) + noise, 50 + 0.25 * order if by_time else None
     gp = gf.GP(k.Matern52(), noise=k.ARMA(1, 1)).fit(X[order], y[order], time=time)
-    np.testing.assert_allclose(
-        np.ravel(arma_coefficients(gp.fitted_.outputs[0].choices[0], gp.noise)), [0.7, 0.4], atol=0.1
-    )
+    np.testing.assert_allclose(np.ravel(gp.fitted_.outputs[0].descriptions[0].arma), [0.7, 0.4], atol=0.1)
     assert gp.noise_std_ == pytest.approx(0.1 * 3.372549**0.5, rel=0.2)
 
 
@@ -192,14 +189,25 @@ def test_error_bars_widen_near_a_kink():
 
 def test_a_right_model_is_seldom_widened():
     fits = [gf.GP().fit(*wavy(90, seed=seed)).fitted_.outputs[0] for seed in range(20)]
-    assert sum(output.posterior is not output.choices[0].posterior for output in fits) <= 2
+    assert sum(output.posterior.diagnostics().largest_inflation > 1 for output in fits) <= 2
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_few_members_predict_as_the_whole_mixture_does(seed):
     gp = gf.GP().fit(*wavy(14, seed=seed))
-    few, Z = gp.fitted_.outputs[0].choices[0].posterior, gp.encode(wavy(200, seed=9)[0])
-    (mean, variance), (exact_mean, exact_variance) = few.predict(Z), replace(few, stand_in_weights=None).predict(Z)
-    assert len(few.predicting[0]) <= 12 < len(few.members)
+    few, Z = gp.fitted_.outputs[0].posterior.inner, gp.encode(wavy(200, seed=9)[0])
+    (mean, variance), (exact_mean, exact_variance) = few.predict(Z), replace(few, reduced_weights=None).predict(Z)
+    assert len(few.components[0]) <= 12 < len(few.members)
     assert np.sqrt(np.mean((mean - exact_mean) ** 2 / exact_variance)) < 0.1
     assert np.sqrt(np.mean((np.sqrt(variance / exact_variance) - 1) ** 2)) < 0.1
+
+
+def test_a_quadratic_on_a_coarse_grid_is_found():
+    def truth(X):
+        return 5 + X[:, 0] ** 2 + (2 * X[:, 0] + 1) * X[:, 1]
+
+    X = np.array([(a, b) for a in np.linspace(0, 2, 5) for b in (-3, -1, 1, 3)])
+    between = np.array([[0.2, 0.0], [1.3, 2.0], [1.9, -2.1]])
+    mean, std = gf.GP().fit(X, truth(X)).predict(between, return_std=True)
+    np.testing.assert_allclose(mean, truth(between), atol=1e-4)
+    assert std.max() < 1e-3

@@ -4,11 +4,20 @@ from problems import cauchy, coverage, relative_error, stacked, wavy
 
 import gpfuse as gf
 from gpfuse import kernels as k
-from gpfuse.inference.inducing import InducingLikelihood
-from gpfuse.inference.likelihood import ExactLikelihood
+from gpfuse.data import Domain, Encoder, Points
+from gpfuse.inference import tune
+from gpfuse.kernels.model import Model
+from gpfuse.solvers.exact import ExactLikelihood
+from gpfuse.solvers.inducing import InducingLikelihood
 
 FIXED = k.Matern32(k.Fixed([0.7, 4.0]), variance=k.Fixed(2.0))
 LIMITS = [gf.Vecchia(neighbours=60, block=7), gf.Inducing(60, "vfe"), gf.Inducing(60, "fitc")]
+
+
+def model_and_data(kernel, noise):
+    X, y = wavy(60)
+    encoder, X = Encoder.learn(X)
+    return Model(kernel, noise, Domain(encoder.inputs, y.var())), Points.at(X).measured(y - np.median(y))
 
 
 @pytest.mark.parametrize("solver", LIMITS, ids=str)
@@ -25,23 +34,24 @@ def test_each_approximation_is_exact_in_its_limit(solver):
     "solver", [*LIMITS, gf.Vecchia(10, 4), gf.Inducing(12, "vfe"), gf.Inducing(12, "fitc")], ids=str
 )
 def test_approximate_likelihoods_have_the_right_gradient(solver):
-    choice = gf.GP(k.Matern32(warp=[1]), noise=k.Varying()).fit(*wavy(60)).fitted_.outputs[0].choices[0]
-    model, data, theta = choice.model, choice.posterior.data, choice.model.space.start + 0.1
-    likelihood, free = solver.likelihood(model, data, theta), model.space.lower < model.space.upper
-    steps = 1e-4 * np.eye(len(theta))[free]
+    model, data = model_and_data(k.Matern32(warp=[1]), k.Varying())
+    theta, free = model.hyperprior.start + 0.1, model.hyperprior.is_free
+    likelihood = solver.likelihood(model, theta, data)
     gradient = likelihood.derivatives(theta)[0][free]
-    np.testing.assert_allclose(
-        gradient, (likelihood.losses(theta + steps) - likelihood.losses(theta - steps)) / 2e-4, rtol=1e-4, atol=1e-4
-    )
+    changes = [
+        likelihood.loss(theta + step) - likelihood.loss(theta - step) for step in 1e-4 * np.eye(len(theta))[free]
+    ]
+    np.testing.assert_allclose(gradient, np.array(changes) / 2e-4, rtol=1e-4, atol=1e-4)
     if solver in LIMITS:
-        np.testing.assert_allclose(gradient, ExactLikelihood(model, data).derivatives(theta)[0][free], atol=1e-3)
+        exact = ExactLikelihood(model.compiled, data).derivatives(theta)[0][free]
+        np.testing.assert_allclose(gradient, exact, atol=1e-3)
 
 
 def test_vfe_bounds_the_likelihood_from_below():
-    choice = gf.GP(k.Matern32()).fit(*wavy(60)).fitted_.outputs[0].choices[0]
-    data = choice.posterior.data
-    losses = [InducingLikelihood(choice.model, data, data.X[:count], "vfe").loss(choice.theta) for count in (5, 20, 50)]
-    assert losses[0] > losses[1] > losses[2] > -choice.log_likelihood
+    model, data = model_and_data(k.Matern32(), k.White())
+    theta = tune(model, data).theta
+    losses = [InducingLikelihood(model, data, Points.at(data.X[:count]), "vfe").loss(theta) for count in (5, 20, 50)]
+    assert losses[0] > losses[1] > losses[2] > ExactLikelihood(model.compiled, data).loss(theta)
 
 
 def test_a_large_table_goes_through_the_same_call():

@@ -5,8 +5,12 @@ from problems import coverage, high, lin, low, relative_error, stacked
 
 import gpfuse as gf
 from gpfuse import kernels as k
-from gpfuse.fidelity.joint import links_of
-from gpfuse.inference.fitting import fit
+from gpfuse.data import Domain
+from gpfuse.fitting.joint import joint_model
+from gpfuse.inference import tune
+from gpfuse.kernels.model import Model
+from gpfuse.kernels.noise import Known
+from gpfuse.solvers.recursive import linked
 
 Z = lin(200)
 STRUCTURES = ("auto", "linear", "varying", "star", "nonlinear")
@@ -23,15 +27,17 @@ def test_the_two_source_reference_case():
     X, y, source = stacked(L=(cheap, low(cheap)), H=(accurate, high(accurate)))
     options = {"kernel": k.Gaussian(1.0, variance=1.0), "mean": "zero", "noise": 1e-4, "hyperparameters": "likelihood"}
     model = gf.MultiFidelityGP("H", "linear", **options).fit((X - X.mean()) / X.std(), (y - y.mean()) / y.std(), source)
-    choice = model.fitted_.outputs[0].choices[0]
+    data, inputs = model.fitted_.outputs[0].posterior.data, model.fitted_.encoder.inputs
+    domains = {at: Domain(inputs, np.mean(data.of_source(at).y ** 2)) for at in range(2)}
+    joint = joint_model({at: Model(options["kernel"], Known(1e-4), domain, "zero") for at, domain in domains.items()})
     # The reference is the optimum with a smooth δ. Another, where δ is white noise, is likelier still.
-    start = choice.model.space.start.copy()
-    start[choice.model.positions("rho")] = 2 / choice.model.kernel.ratio(1)
-    start[choice.model.positions("length_scale")[1]] = 1.0
-    found = fit(choice.model, choice.posterior.data, prior_weight=0, start=start)
+    start, rho_unit = joint.hyperprior.start.copy(), joint.kernel.rho_unit(1)
+    start[joint.positions("rho")] = 2 / rho_unit
+    start[joint.positions("length_scale")[1]] = 1.0
+    found = tune(joint, data, prior_weight=0, start=start)
     mean = found.posterior.predict_mean(model.encode((Z - X.mean()) / X.std())) * y.std() + y.mean()
     assert found.optimum.loss == pytest.approx(11.7368, abs=2e-4)
-    assert links_of(choice.model, found.optimum.theta) == pytest.approx([1.944], abs=2e-3)
+    assert found.theta[joint.positions("rho")] * rho_unit == pytest.approx([1.944], abs=2e-3)
     assert np.linalg.norm(mean - high(Z)) / np.linalg.norm(high(Z)) == pytest.approx(0.0999, abs=5e-4)
     assert model.log_marginal_likelihood_ > -11.7370
 
@@ -173,15 +179,17 @@ def test_bad_options_name_their_cause(options, message):
         gf.MultiFidelityGP(**options).fit(lin(4), [1, 2, 3, 4], ["L", "L", "H", "H"])
 
 
-def test_a_stacks_variance_is_the_diagonal_of_its_covariance_and_its_levels_agree_with_their_kernels():
+def test_a_recursive_variance_is_the_diagonal_of_its_covariance_and_its_levels_agree_with_their_kernels():
     rng = np.random.default_rng(0)
     designs = [rng.random((rows, 2)) for rows in (20, 14, 10, 7)]
     runs = {f"s{at}": (X, np.sin(7 * X[:, 0]) * (1 + at) + np.cos(at + 6 * X[:, 1])) for at, X in enumerate(designs)}
     model, points = gf.MultiFidelityGP("s3").fit(*stacked(**runs)), rng.random((9, 2))
-    stack, X = model.fitted_.outputs[0].posterior, model.encode(points)
-    np.testing.assert_allclose(np.diag(stack.covariance(X, X)), stack.predict(X)[1], rtol=1e-6)
-    # The top level by itself, which works its inherited kernel out afresh.
-    np.testing.assert_allclose(stack.top.predict(stack.inheritance.augment(X)), stack.predict(X), rtol=1e-6)
+    posterior, points = model.fitted_.outputs[0].posterior.inner, model.encode(points)
+    np.testing.assert_allclose(np.diag(posterior.covariance(points, points)), posterior.predict(points)[1], rtol=1e-6)
+    # The top level by itself, which works its propagated covariance out afresh.
+    *below, top = posterior.levels
+    own = linked(points.measured(np.zeros(9)), tuple(below), top.link)
+    np.testing.assert_allclose(top.posterior.moments(own), posterior.predict(points), rtol=1e-6)
 
 
 @pytest.mark.parametrize("bad", [[11], [47], [11, 47]], ids=["cheap", "accurate", "both"])

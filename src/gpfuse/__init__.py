@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gpfuse.errors import InputError as InputError
+from gpfuse.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gpfuse import kernels as kernels
@@ -12,29 +13,27 @@ if TYPE_CHECKING:
     from gpfuse.cli.study_files import open_study as open_study
     from gpfuse.estimators.comparison import compare_kernels as compare_kernels
     from gpfuse.estimators.comparison import vote_kernels as vote_kernels
-    from gpfuse.estimators.fused import fuse as fuse
+    from gpfuse.estimators.fusion import fuse as fuse
     from gpfuse.estimators.gp import GP as GP
-    from gpfuse.estimators.multi_fidelity import MultiFidelityGP as MultiFidelityGP
-    from gpfuse.estimators.saving import load as load
-    from gpfuse.inference.inducing import Inducing as Inducing
-    from gpfuse.inference.vecchia import Vecchia as Vecchia
+    from gpfuse.estimators.gp import MultiFidelityGP as MultiFidelityGP
+    from gpfuse.estimators.gp import load as load
+    from gpfuse.fitting.coordinate_descent import CoordinateDescent as CoordinateDescent
     from gpfuse.report import plots as plots
     from gpfuse.report.model_page import write_report as write_report
     from gpfuse.search.dimensions import Integer as Integer
     from gpfuse.search.dimensions import Real as Real
     from gpfuse.search.suggestions import suggest as suggest
-    from gpfuse.selection.coordinate_descent import CoordinateDescent as CoordinateDescent
+    from gpfuse.solvers.inducing import Inducing as Inducing
+    from gpfuse.solvers.vecchia import Vecchia as Vecchia
     from gpfuse.study.minimize import minimize as minimize
     from gpfuse.study.study import Study as Study
-
-__version__ = "0.1.0"
 
 # Imported at first use, so that `gpfuse --help` loads no numerical library.
 _HOMES = {
     "GP": "estimators.gp",
-    "MultiFidelityGP": "estimators.multi_fidelity",
-    "load": "estimators.saving",
-    "fuse": "estimators.fused",
+    "MultiFidelityGP": "estimators.gp",
+    "load": "estimators.gp",
+    "fuse": "estimators.fusion",
     "expectation": "analysis.expectations",
     "sobol": "analysis.sensitivity",
     "write_report": "report.model_page",
@@ -46,9 +45,9 @@ _HOMES = {
     "Study": "study.study",
     "open_study": "cli.study_files",
     "minimize": "study.minimize",
-    "Vecchia": "inference.vecchia",
-    "Inducing": "inference.inducing",
-    "CoordinateDescent": "selection.coordinate_descent",
+    "Vecchia": "solvers.vecchia",
+    "Inducing": "solvers.inducing",
+    "CoordinateDescent": "fitting.coordinate_descent",
 }
 _PACKAGES = {"kernels": "kernels", "plots": "report.plots"}
 

@@ -92,5 +92,7 @@ def test_a_run_outside_the_space_is_shown_as_such(tmp_path):
 
 def test_choices_of_any_kind_are_reported(tmp_path):
     study = gf.Study({"layers": [(8,), (8, 8), None], "x": (0, 1)})
+    study.enqueue({"layers": None, "x": 0.1})
+    study.enqueue({"layers": None, "x": 0.9})
     study.run(lambda params: params["x"] + len(params["layers"]), 10)
     assert "All have layers = None" in page_of(study, tmp_path)

@@ -44,12 +44,13 @@ def test_the_noise_of_outputs_is_carried_through_expressions():
     study.add(pd.DataFrame({"x": x, "cl": cl, "cd": cd, "gap": 0.02, "cm": 0.0}))
     draws = np.random.default_rng(0).normal(size=(2, 100_000, 1))
     expected = ((cl + 0.01 * draws[0]) / (cd + 1e-4 * draws[1])).std(axis=0)
-    ratio, gap, mixed = np.sqrt(study.outlook().history.variances.T)
+    models = study.state.search_models(study.trials)
+    ratio, gap, mixed = np.sqrt(models.history.variances.T)
     np.testing.assert_allclose(ratio, expected, rtol=0.01)
     np.testing.assert_allclose(gap, 2)
     assert np.isnan(mixed).all()
-    posterior = study.outlook().objective.posterior
-    np.testing.assert_allclose(np.sort(posterior.noise(posterior.data.X)), np.sort(expected**2), rtol=0.03)
+    posterior = models.objective.posterior
+    np.testing.assert_allclose(np.sort(posterior.noise(posterior.data)), np.sort(expected**2), rtol=0.03)
     assert study.model().noise_std_ == pytest.approx(np.sqrt(np.mean(expected**2)), rel=0.01)
 
 
@@ -90,7 +91,7 @@ def test_runs_outside_the_space_inform_the_model():
     study, old = gf.Study({"x": (39, 42)}), pd.DataFrame({"x": [0, 10, 20, 30, 36, 41, 45, 50, 60, 70]})
     study.add(old.assign(value=valley(old)))
     assert study.model().predict({"x": 39.5}) == pytest.approx(valley({"x": 39.5}), abs=1e-3)
-    assert len(study.outlook().objective.posterior.data) == 10
+    assert len(study.state.search_models(study.trials).objective.posterior.data) == 10
     assert "9 of them" in study._repr_html_()
 
 
@@ -289,3 +290,41 @@ def test_any_dataframe_is_read_by_name(library, frame):
 def test_candidates_may_have_dates():
     table = pd.DataFrame({"lot": ["2024-01-31", "2024-02-29"], "a": [1.0, 2.0]})
     assert gf.Study(table).run(lambda params: -params["a"], 2).params == {"lot": "2024-02-29", "a": 2}
+
+
+@pytest.mark.parametrize("sources", [None, {"coarse": 0.1, "fine": 1.0}])
+@pytest.mark.parametrize("noise", ["auto", 0.05])
+def test_the_predicted_best_is_the_models_own_prediction(sources, noise):
+    rng = np.random.default_rng(0)
+    space = {"rate": gf.Real(1e-3, 1, log=True), "count": gf.Integer(1, 9), "alloy": ["al", "ti"]}
+    study = gf.Study(space, sources, "fine" if sources else None, maximize="y", noise=noise)
+
+    def simulate(params, source=None):
+        y = 3 - (np.log10(params["rate"]) + 1) ** 2 - 0.1 * params["count"] + (params["alloy"] == "ti")
+        return y + 0.3 * (source == "coarse") + 0.05 * rng.normal()
+
+    study.run(simulate, 12)
+    params, value, std = study.predicted_best
+    np.testing.assert_allclose(np.ravel(study.model().predict(params, return_std=True)), [value, std], rtol=1e-9)
+    assert value == pytest.approx(study.model().predict(study.runs).max())
+    study.add(params, value + 1)
+    assert study.predicted_best.value > value
+
+
+def test_a_robust_answer_is_the_expectation_of_the_model():
+    uncertain = {"load": stats.norm(0.5, 0.1), "alloy": {"al": 0.9, "ti": 0.1}}
+    study = gf.Study({"x": (0, 1), "load": (0, 1), "alloy": ["al", "ti"]}, minimize="y", uncertain=uncertain)
+    x, load = np.random.default_rng(0).random((2, 12))
+    study.add(pd.DataFrame({"x": x, "load": load, "alloy": "al", "y": np.cos(5 * x) + load}))
+    params, value, std = study.predicted_best  # though no run has had the alloy ti
+    expected = gf.expectation(study.model(), [params], uncertain)
+    assert (value, std) == (expected["mean"][0], expected["std"][0])
+
+
+@pytest.mark.parametrize("choices", [[(8,), (8, 8), None], [True, False], [[1, 2], [2, 1], "none"], [0, 1, True]])
+def test_the_model_takes_the_studys_own_points(choices):
+    study = gf.Study({"choice": choices, "x": (0, 1)})
+    study.run(lambda params: params["x"] + list(map(repr, choices)).index(repr(params["choice"])), 10)
+    values = [trial.value for trial in study.trials]
+    np.testing.assert_allclose(study.model().predict(study.runs), values, atol=0.02)
+    np.testing.assert_allclose([study.model().predict(each.params)[0] for each in study.trials], values, atol=0.02)

@@ -8,18 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from gpfuse import times
 from gpfuse.arrays import Array
+from gpfuse.data import Input, times
+from gpfuse.data.encoding import LARGEST_MAGNITUDE
+from gpfuse.data.inputs import find_input
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import LARGEST_MAGNITUDE
-from gpfuse.estimators.surrogate import Surrogate
-from gpfuse.kernels.domain import Input, find_input
-
-
-def fitted_inputs(model: Any) -> tuple[Input, ...]:
-    if not isinstance(model, Surrogate):
-        raise InputError(f"This needs a fitted GP or MultiFidelityGP, not a {type(model).__name__}.")
-    return model._state.encoder.inputs
 
 
 def _category_quantiles(each: Input, given: Any) -> Callable[[Array], Array]:
@@ -52,6 +45,10 @@ def _number_quantiles(each: Input, given: Any) -> Callable[[Array], Array]:
     return inverse
 
 
+def _quantiles(each: Input, given: Any) -> Callable[[Array], Array]:
+    return _category_quantiles(each, given) if each.categories else _number_quantiles(each, given)
+
+
 @dataclass(frozen=True)
 class Distributions:
     """Independent distributions of some inputs, each as its quantile function."""
@@ -66,13 +63,7 @@ class Distributions:
         if len(chosen) < len(uncertain):
             raise InputError("uncertain names one input twice.")
         # In the model's order, so that the order of the dict changes nothing.
-        return cls(
-            {
-                each: (_category_quantiles if each.categories else _number_quantiles)(each, chosen[each])
-                for each in inputs
-                if each in chosen
-            }
-        )
+        return cls({each: _quantiles(each, chosen[each]) for each in inputs if each in chosen})
 
     def or_uniform(self, inputs: tuple[Input, ...]) -> "Distributions":
         """With every other input uniform over the data's range, or over its categories."""
@@ -95,15 +86,3 @@ class Distributions:
             if not (np.abs(parts[-1]) < LARGEST_MAGNITUDE).all():
                 raise InputError(f"The distribution of {each.name} gives no finite values; check its parameters.")
         return np.column_stack(parts)
-
-
-def placeholder(each: Input) -> Any:
-    """Any valid value, for an input that will be overwritten."""
-    if each.categories:
-        return each.categories[0]
-    return times.from_days(each.low)[()] if each.is_time else each.low
-
-
-def blank_row(model: Surrogate, source: Any = None) -> Array:
-    """One encoded row of that source, shaped (1, columns), for its inputs to be overwritten."""
-    return model.encode({each.name: placeholder(each) for each in fitted_inputs(model)}, source)

@@ -1,4 +1,4 @@
-"""Z(x) = E[g(f(x, ξ))] over uncertain inputs ξ, with the model's own doubt about it."""
+"""Z(x) = E[g(f(x, ξ))] over uncertain inputs ξ, by randomised quasi-Monte Carlo, with the model's uncertainty."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 
 from gpfuse.analysis import quadrature
-from gpfuse.analysis.distributions import Distributions, fitted_inputs, placeholder
+from gpfuse.analysis.distributions import Distributions
 from gpfuse.analysis.draws import error_draws
 from gpfuse.analysis.statistics import LEAST_ERROR_IN_NODES, Statistic, statistic_for
 from gpfuse.arrays import Array
+from gpfuse.data import Input, Points, times
+from gpfuse.data.frames import is_frame, to_pandas
 from gpfuse.errors import InputError
-from gpfuse.estimators.fitted import Output
-from gpfuse.estimators.frames import is_frame, to_pandas
 from gpfuse.estimators.options import seed_from
-from gpfuse.estimators.surrogate import Surrogate
+from gpfuse.estimators.surrogate import Surrogate, fitted_state
 from gpfuse.intervals import Z95
-from gpfuse.kernels.domain import SOURCE, Input
 from gpfuse.numerics.threads import each_of
+from gpfuse.solvers import Posterior
 
 MOST_EVALUATIONS = 2**28
 # A normal distribution always reaches past the data; it counts once this much of it does.
@@ -52,21 +52,27 @@ class _Averager:
         with_one_more = self._statistic.of(np.vstack([np.tile(values[:, None], len(extremes)), extremes]))
         return max(error, LEAST_ERROR_IN_NODES * float(np.ptp(with_one_more)))
 
-    def estimate(self, output: Output, rows: Array) -> Estimate:
-        """Over encoded rows that are laid out as `quadrature.unit_nodes` gives them."""
-        posterior, statistic = output.posterior, self._statistic
-        values = posterior.predict_mean(rows) + output.offsets[int(rows[0, SOURCE])]
+    def estimate(self, posterior: Posterior, points: Points) -> Estimate:
+        """Over points that are laid out as `quadrature.unit_nodes` gives them."""
+        statistic, values = self._statistic, posterior.predict_mean(points)
         error = self._quadrature_error(values)
         if statistic.is_linear:
             # The model's error is small, so fewer nodes average it well enough; too few overstate it.
-            head = rows[: quadrature.FEWEST_NODES]
+            head = points.take(slice(quadrature.FEWEST_NODES))
             mean, std = values.mean(), np.sqrt(max(posterior.covariance(head, head).mean(), 0.0) + error**2)
             return Estimate(mean, std, mean - Z95 * std, mean + Z95 * std)
-        errors = error_draws(posterior, rows, *self._normals)
+        errors = error_draws(posterior, points, *self._normals)
         draws = np.r_[statistic.of(values[:, None] + errors), statistic.of(values[:, None] - errors)]
         blurred = draws + error * self._blur
         lower, upper = np.clip(np.quantile(blurred, [0.025, 0.975], method="weibull"), *statistic.bounds)
         return Estimate(draws.mean(), np.hypot(draws.std(), error), lower, upper)
+
+
+def _placeholder(each: Input) -> Any:
+    """Any valid value, for an input that will be overwritten."""
+    if each.categories:
+        return each.categories[0]
+    return times.from_days(each.low)[()] if each.is_time else each.low
 
 
 def _completed(X: Any, inputs: tuple[Input, ...], design: list[Input], has_names: bool) -> pd.DataFrame:
@@ -86,7 +92,7 @@ def _completed(X: Any, inputs: tuple[Input, ...], design: list[Input], has_names
         table = table.set_axis(names if table.shape[1] == len(design) else [each.name for each in inputs], axis=1)
     else:
         raise InputError(f"X has {table.shape[1]} columns; give one for each input that is not uncertain: {names}.")
-    columns = {each.name: table[each.name].to_numpy() if each in design else placeholder(each) for each in inputs}
+    columns = {each.name: table[each.name].to_numpy() if each in design else _placeholder(each) for each in inputs}
     return pd.DataFrame(columns, index=table.index)
 
 
@@ -106,20 +112,42 @@ def expectation(
 
     Parameters
     ----------
-    X : the other inputs; None if there are none. Columns of uncertain inputs may be left out, and are ignored.
-    uncertain : from an input's name or position to a frozen SciPy distribution, or to {category: weight}.
-    statistic : "mean", "variance", "std", "quantile" (at `level`), "exceedance" (the probability of more than
-        `limit`), or a function g of an array of outputs, for E[g(f)].
-    nodes : how many quasi-random values of the uncertain inputs to average over.
+    model : fitted GP or MultiFidelityGP
+    X : table of shape (rows, other inputs), optional
+        None if every input is uncertain. Columns of uncertain inputs may be left out, and are ignored.
+    uncertain : dict
+        From an input's name or position to a frozen SciPy distribution, or to {category: weight}.
+    statistic : str or function, default "mean"
+        "mean", "variance", "std", "quantile", "exceedance", or a function g of an array of outputs, for E[g(f)].
+    level : float, optional
+        Of the quantile.
+    limit : float, optional
+        The exceedance is the probability of an output above it.
+    source : label, or one for each row, optional
+        The default is the target.
+    nodes : int, default 2048
+        How many quasi-random values of the uncertain inputs to average over; a power of two.
+    random_state : int, generator or None, default 0
 
     Returns
     -------
-    For each row: `mean`, `std` and the 95% interval `lower` to `upper`, which count the model's and the
-    quadrature's error; `outside`, the probability of inputs beyond the data; and `extrapolating`, whether that
-    exceeds 1%. With several outputs, the first four start with the output's name.
+    DataFrame
+        For each row: `mean`, `std` and the 95% interval `lower` to `upper`, which count the model's and the
+        quadrature's error; `outside`, the probability of inputs beyond the data; and `extrapolating`, whether that
+        exceeds 1%. With several outputs, the first four start with the output's name.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> from scipy.stats import uniform
+    >>> x = np.linspace(0, 1, 12)
+    >>> gp = gf.GP().fit({"load": x}, 3 * x**2)
+    >>> gf.expectation(gp, uncertain={"load": uniform(0, 1)})["mean"].round(2).tolist()
+    [1.0]
     """
-    inputs, seed = fitted_inputs(model), seed_from(random_state)
-    state, distributions = model.fitted_, Distributions.given(inputs, uncertain)
+    state, seed = fitted_state(model), seed_from(random_state)
+    inputs = state.encoder.inputs
+    distributions = Distributions.given(inputs, uncertain)
     if not distributions.quantiles:
         raise InputError("uncertain must name at least one input.")
     levels = quadrature.unit_nodes(nodes, len(distributions.quantiles), np.random.default_rng(seed))
@@ -131,10 +159,10 @@ def expectation(
     points, averager, columns = model.encode(table, source), _Averager(chosen, values, seed), distributions.columns
 
     def result(at: int) -> list[Any]:
-        rows = np.repeat(points[at, None], nodes, axis=0)
-        rows[:, columns] = values
+        rows = points.take(np.full(nodes, at))
+        rows.X[:, columns] = values
         outside = state.extrapolating(rows).mean()
-        estimates = [number for output in state.outputs for number in averager.estimate(output, rows)]
+        estimates = [number for output in state.outputs for number in averager.estimate(output.posterior, rows)]
         return [*estimates, outside, outside > TOLERATED_OUTSIDE]
 
     may_share = not callable(statistic) and all(output.posterior.suits_threads for output in state.outputs)

@@ -12,10 +12,10 @@ import sys
 
 import typer
 
-from gpfuse import __version__
 from gpfuse.cli import analysing, fitting, reporting, studies, using
 from gpfuse.cli.console import showing_warnings
 from gpfuse.errors import InputError
+from gpfuse.version import __version__
 
 app = typer.Typer(
     help="Gaussian-process models from a few accurate runs and many cheap ones.",

@@ -60,7 +60,7 @@ def expect(
     out: options.OutFile = None,
 ) -> None:
     """Average over uncertain inputs; CSV with the statistic and its 95% interval at each point."""
-    from gpfuse import expectation
+    from gpfuse.analysis.expectations import expectation
     from gpfuse.cli.predictions import beside, read_inputs, write_blocks
     from gpfuse.cli.runs import renamed
     from gpfuse.tables import read_points
@@ -95,7 +95,7 @@ def sobol(
     out: options.OutFile = None,
 ) -> None:
     """Say which inputs matter; CSV of Sobol indices. Inputs are uniform over the data unless given."""
-    import gpfuse
+    from gpfuse.analysis import sensitivity
     from gpfuse.analysis.expectations import TOLERATED_OUTSIDE
     from gpfuse.cli.predictions import write_blocks
 
@@ -104,7 +104,7 @@ def sobol(
     laws = _distributions(model, uncertain)
     label = source_named(model, source)
     with showing_progress("Analysing"):
-        table = gpfuse.sobol(model, laws, source=label, nodes=nodes, random_state=seed).reset_index()
+        table = sensitivity.sobol(model, laws, source=label, nodes=nodes, random_state=seed).reset_index()
     write_blocks([table], out)
     if beyond := table["input"][table["outside"] > TOLERATED_OUTSIDE].unique().tolist():
         say(f"The indices rest partly on extrapolation in {', '.join(beyond)}; see the column outside.")

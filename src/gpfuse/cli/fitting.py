@@ -84,9 +84,9 @@ def fit(
             ) from None
         if save is not None:
             model.save(save)
-        summary = summarise(model, runs.place)
+        summary = summarise(model.fitted_, runs.place)
         if report is not None:
-            from gpfuse import write_report
+            from gpfuse.report.model_page import write_report
 
             write_report(model, report, name_row=runs.place)
     print(summary)
@@ -111,9 +111,9 @@ def compare(
     seed: options.Seed = 0,
 ) -> None:
     """Score kernels on one source's runs; CSV on stdout, the most likely first."""
-    from gpfuse import compare_kernels, vote_kernels
     from gpfuse.cli.choices import parse_kernel, parse_noise
     from gpfuse.cli.runs import Roles, read_runs
+    from gpfuse.estimators.comparison import compare_kernels, vote_kernels
     from gpfuse.tables import write_csv
 
     runs = read_runs(files, Roles(inputs, output, categorical=categorical, rename=rename, sheet=sheet))

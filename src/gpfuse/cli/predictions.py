@@ -11,12 +11,12 @@ from gpfuse import progress
 from gpfuse.cli.console import say
 from gpfuse.cli.names import matching
 from gpfuse.cli.runs import columns_named, renamed, successful
+from gpfuse.data.inputs import Input
 from gpfuse.errors import InputError
 from gpfuse.estimators.assessment import Accuracy
 from gpfuse.estimators.summary import accuracy_text
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.intervals import Z95
-from gpfuse.kernels.domain import Input
 from gpfuse.tables import Table, write_csv, write_table
 from gpfuse.tables.cells import spelling_key
 

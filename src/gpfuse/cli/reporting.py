@@ -16,7 +16,7 @@ def report(
     title: Annotated[str | None, text("The page's heading.")] = None,
 ) -> None:
     """Write one HTML page: how good a model is and where not to trust it, or what a study found."""
-    from gpfuse import write_report
+    from gpfuse.report.model_page import write_report
 
     out, runs = out or file.with_suffix(".html"), file.with_suffix(".db")
     subject: Any

@@ -20,7 +20,7 @@ from gpfuse.study.trial import DONE, Trial
 from gpfuse.study.views import describe, facts, show_values, spent_text, with_interval
 
 # Idle workers wait while a prediction is made, so that gets about this share of the time, but is never older than this.
-_PREDICTING_SHARE, _STALE_SECONDS = 0.05, 2.0
+_PREDICTING_SHARE, _STALE_SECONDS = 0.05, 30.0
 _SHOWN_LOG_LINES, _SHOWN_LOG_WIDTH = 10, 200
 
 
@@ -55,9 +55,11 @@ class _Standing:
         if self._study.goal.aim == "learn":
             return line
         best = self._study.best
-        if time.monotonic() >= self._next_prediction or best != self._best_when_predicted:
+        if time.monotonic() >= self._next_prediction:
             self._predict()
             self._best_when_predicted = best
+        elif best != self._best_when_predicted:  # it would contradict the new best
+            self._prediction = ""
         if best:
             line += f", best {best.value:.6g}"
         return line + self._prediction

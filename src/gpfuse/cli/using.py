@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def open_model(path: Path) -> "Surrogate":
     """The model in a file, without the wait for scikit-learn that `gpfuse.load` has."""
-    from gpfuse.estimators.saving import read_model
+    from gpfuse.estimators.storage import read_model
     from gpfuse.estimators.surrogate import Surrogate
 
     return Surrogate(read_model(path))
@@ -80,10 +80,10 @@ def suggest(
     out: options.OutFile = None,
 ) -> None:
     """Say where more data would help the model most; CSV with the inputs and the source to run."""
-    import gpfuse
     from gpfuse.cli.choices import parse_costs
     from gpfuse.cli.predictions import beside, read_inputs, write_blocks
     from gpfuse.cli.runs import renamed
+    from gpfuse.search import suggestions
     from gpfuse.tables import read_table
 
     require_output(out, [model_file, candidates or model_file])
@@ -93,7 +93,7 @@ def suggest(
         [table] = renamed([read_table(candidates, sheet)], rename)
         points = read_inputs(table, model.fitted_.encoder.inputs)
     with showing_progress("Choosing"):
-        runs = gpfuse.suggest(model, count, parse_costs(costs, model.fitted_.sources), points, method, seed)
+        runs = suggestions.suggest(model, count, parse_costs(costs, model.fitted_.sources), points, method, seed)
     inputs = runs.iloc[:, : model.n_features_in_]
     write_blocks([beside(inputs, runs.iloc[:, model.n_features_in_ :], "suggested_")], out)
     if len(runs) < count:

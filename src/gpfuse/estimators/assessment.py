@@ -8,18 +8,21 @@ import numpy as np
 
 from gpfuse import progress
 from gpfuse.arrays import Array, Indices
-from gpfuse.estimators.fitted import Fitted, Output
-from gpfuse.estimators.surrogate import Surrogate
-from gpfuse.fidelity.levels import fit_sources
-from gpfuse.inference.fitting import subset_order
-from gpfuse.inference.model import Data
-from gpfuse.inference.posterior import Posterior
+from gpfuse.data import Dataset, Input, Points
+from gpfuse.data.dataset import subset_order
+from gpfuse.estimators.fitted import FittedModel, Output
+from gpfuse.fitting import fit
 from gpfuse.intervals import Z95
-from gpfuse.kernels.domain import SOURCE, Domain
+from gpfuse.solvers import Posterior
 
+# These many rows give the RMSE to about 1%, and those many points an input's share to about a tenth of itself.
+_MOST_SCORED_ROWS, _PROBES = 5000, 256
+# A verdict on a cheap source needs this many accurate rows.
 _FEWEST_ROWS_TO_TELL = 5
-_PROBES = 256
-_MOST_SCORED_ROWS = 5000
+# Ratios of the RMSE with and without it: nearer to 1 than the first is little, and below the second needs no test.
+_LITTLE_DIFFERENCE, _OBVIOUS_HELP = 0.85, 1 / 3
+# In standard errors of the mean gain, row by row.
+_CLEAR_DIFFERENCE = 1.5
 
 
 class Accuracy(NamedTuple):
@@ -30,23 +33,25 @@ class Accuracy(NamedTuple):
     std: Array
 
     @property
-    def error(self) -> float:
-        """The root mean square."""
+    def rmse(self) -> float:
         return float(np.sqrt(np.mean((self.actual - self.mean) ** 2)))
 
     @property
-    def relative_error(self) -> float:
+    def relative_rmse(self) -> float:
         """Over the spread of the measurements; NaN if they have none."""
-        return self.error / float(self.actual.std()) if np.ptp(self.actual) else np.nan
+        return self.rmse / float(self.actual.std()) if np.ptp(self.actual) else np.nan
 
     @property
     def coverage(self) -> float:
+        """Of the 95% interval."""
         return float(np.mean(np.abs(self.actual - self.mean) <= Z95 * self.std))
 
 
 class Help(NamedTuple):
+    """What a cheap source did for the target."""
+
     source: Any
-    error_without: float
+    rmse_without: float
     verdict: str
 
 
@@ -61,84 +66,70 @@ class Assessment:
     helps: list[Help]
 
 
-def scored_rows(data: Data, source: int) -> Indices:
+def scored_rows(data: Dataset, source: int) -> Indices:
     """A source's rows, or an even sample of them."""
-    rows = np.flatnonzero(data.X[:, SOURCE] == source)
+    rows = np.flatnonzero(data.source == source)
     return rows[:: 1 + len(rows) // _MOST_SCORED_ROWS]
 
 
-def accuracy_of(posterior: Posterior, source: int, offset: float) -> Accuracy:
+def accuracy_of(posterior: Posterior, source: int) -> Accuracy:
     """By leave-one-out, on the `scored_rows`."""
-    data, rows = posterior.data, scored_rows(posterior.data, source)
+    rows = scored_rows(posterior.data, source)
     mean, variance = posterior.leave_one_out(rows)
-    return Accuracy(data.y[rows] + offset, mean + offset, np.sqrt(variance))
+    return Accuracy(posterior.data.y[rows], mean, np.sqrt(variance))
 
 
-def _importance(posterior: Posterior, domain: Domain, target: int) -> dict[str, float]:
-    """Jansen's total effects of the mean, measured on the data and scaled to add up to 1."""
-    X = posterior.data.X[np.resize(subset_order(domain, posterior.data)[:_PROBES], _PROBES)]
-    X[:, SOURCE] = target
-    mean, others, shares = posterior.predict_mean(X), X[np.random.default_rng(0).permutation(_PROBES)], {}
-    for each in domain.inputs:
+def _importance(posterior: Posterior, inputs: tuple[Input, ...], target: int) -> dict[str, float]:
+    """Jansen's total effects of the mean, measured on the data and scaled to add up to 1; the largest first."""
+    X = posterior.data.X[np.resize(subset_order(posterior.data, inputs)[:_PROBES], _PROBES)]
+    mean = posterior.predict_mean(Points.at(X, target))
+    shuffled, effects = X[np.random.default_rng(0).permutation(_PROBES)], {}
+    for each in inputs:
         changed = X.copy()
-        changed[:, each.columns] = others[:, each.columns]
-        shares[each.name] = float(np.mean((posterior.predict_mean(changed) - mean) ** 2))
-    total = sum(shares.values()) or 1.0
-    return {name: share / total for name, share in sorted(shares.items(), key=lambda item: -item[1])}
+        changed[:, each.columns] = shuffled[:, each.columns]
+        effects[each.name] = float(np.mean((posterior.predict_mean(Points.at(changed, target)) - mean) ** 2))
+    total = sum(effects.values()) or 1.0
+    return {name: effect / total for name, effect in sorted(effects.items(), key=lambda item: -item[1])}
 
 
 def _verdict(with_it: Accuracy, without: Accuracy) -> str:
     rows = len(with_it.actual)
-    if rows < _FEWEST_ROWS_TO_TELL or len(without.actual) != rows:
-        return "too few accurate rows to tell" if rows < _FEWEST_ROWS_TO_TELL else "it changed which rows are outliers"
-    gains = np.abs(without.actual - without.mean) - np.abs(with_it.actual - with_it.mean)
-    is_clear = abs(gains.mean()) > 1.5 * gains.std(ddof=1) / np.sqrt(rows)
-    ratio = with_it.error / (without.error or np.inf)
-    if 0.85 < ratio < 1 / 0.85 or not without.error:
+    if rows < _FEWEST_ROWS_TO_TELL:
+        return "too few accurate rows to tell"
+    if len(without.actual) != rows:
+        return "it changed which rows are outliers"
+    if not without.rmse or _LITTLE_DIFFERENCE < with_it.rmse / without.rmse < 1 / _LITTLE_DIFFERENCE:
         return "it made little difference"
-    if not (is_clear or ratio < 1 / 3):
+    gains = np.abs(without.actual - without.mean) - np.abs(with_it.actual - with_it.mean)
+    is_clear = abs(gains.mean()) > _CLEAR_DIFFERENCE * gains.std(ddof=1) / np.sqrt(rows)
+    if not (is_clear or with_it.rmse < _OBVIOUS_HELP * without.rmse):
         return "no clear difference, row by row"
-    return "it helped" if ratio < 1 else "it did not help"
+    return "it helped" if with_it.rmse < without.rmse else "it did not help"
 
 
-def _help(model: Surrogate, output: Output, source: int, with_it: Accuracy) -> Help:
-    label, inputs = model.fitted_.sources[source], model.fitted_.encoder.inputs
-    progress.report(f"refitting without {label}")
+def _help(model: FittedModel, output: Output, source: int, with_it: Accuracy) -> Help:
+    progress.report(f"refitting without {model.sources[source]}")
     data = output.posterior.data
-    data = data.take(data.X[:, SOURCE] != source)
-    X = data.X.copy()
-    X[:, SOURCE] -= X[:, SOURCE] > source
-    recipes = output.recipes[:source] + output.recipes[source + 1 :]
-    domains = [Domain(inputs, 1.0).for_output(data.y[X[:, SOURCE] == index]) for index in range(len(recipes))]
-    options = model.fitted_.options
-    refitted = fit_sources(options.structure, recipes, domains, Data(X, data.y), options.order is not None)[0]
-    without = accuracy_of(refitted, len(recipes) - 1, output.offsets[-1])
-    return Help(label, without.error, _verdict(with_it, without))
+    without = accuracy_of(fit(model.spec, data.take(data.source != source)).posterior, model.target)
+    return Help(model.sources[source], without.rmse, _verdict(with_it, without))
 
 
-_ASSESSED: WeakKeyDictionary[Fitted, list[Assessment]] = WeakKeyDictionary()
+def _assessment(model: FittedModel, output: Output) -> Assessment:
+    accuracy = accuracy_of(output.posterior, model.target)
+    return Assessment(
+        output,
+        dict(zip(model.sources, np.bincount(output.posterior.data.source).tolist(), strict=True)),
+        accuracy,
+        _importance(output.posterior, model.encoder.inputs, model.target),
+        [_help(model, output, source, accuracy) for source in range(model.target)],
+    )
 
 
-def assess(model: Surrogate) -> list[Assessment]:
+_ASSESSED: WeakKeyDictionary[FittedModel, list[Assessment]] = WeakKeyDictionary()
+
+
+def assess(model: FittedModel) -> list[Assessment]:
     """One for each output. With several sources it refits without each cheap one, so the result is kept."""
-    if model._state not in _ASSESSED:
-        _ASSESSED[model._state] = _assess(model)
-    return _ASSESSED[model._state]
-
-
-def _assess(model: Surrogate) -> list[Assessment]:
-    state, assessments = model._state, []
-    target = len(state.sources) - 1
-    for output in state.outputs:
-        X = output.posterior.data.X
-        accuracy = accuracy_of(output.posterior, target, output.offsets[-1])
-        assessments.append(
-            Assessment(
-                output,
-                dict(zip(state.sources, np.bincount(X[:, SOURCE].astype(int)).tolist(), strict=True)),
-                accuracy,
-                _importance(output.posterior, Domain(state.encoder.inputs, 1.0), target),
-                [_help(model, output, source, accuracy) for source in range(target)],
-            )
-        )
-    return assessments
+    if model not in _ASSESSED:
+        _ASSESSED[model] = [_assessment(model, output) for output in model.outputs]
+    return _ASSESSED[model]

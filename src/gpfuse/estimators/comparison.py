@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 
 from gpfuse import progress
+from gpfuse.data import Dataset
 from gpfuse.errors import InputError
 from gpfuse.estimators.options import Options, seed_from
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.estimators.training import train
-from gpfuse.inference.exact import ExactPosterior
-from gpfuse.inference.model import Data
+from gpfuse.fitting import fit
+from gpfuse.fitting.metrics import METRICS, inside_range, metric_named, split
 from gpfuse.kernels import Exponential, Gaussian, Kernel, Matern32, Matern52, RationalQuadratic
-from gpfuse.selection.metrics import METRICS, inside_range, metric_named, split
-from gpfuse.selection.solvers import choose
 
 Kernels = Sequence[Kernel] | Mapping[str, Kernel] | None
 
@@ -38,19 +37,32 @@ def _named(kernels: Kernels) -> dict[str, Kernel]:
 def _fitted(kernels: Kernels, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Surrogate]:
     if np.ndim(y) != 1:
         raise InputError("Kernels are compared on one output at a time; y must have one dimension.")
+    if options.get("hyperparameters") == "sample":
+        raise InputError('Kernels are compared at point estimates; leave out hyperparameters="sample".')
     options = {**options, "solver": "exact"}
     return {name: Surrogate(train(Options(kernel, **options), X, y)) for name, kernel in _named(kernels).items()}
 
 
-def _exact(posterior: Any) -> ExactPosterior:
-    if not isinstance(posterior, ExactPosterior):
-        raise InputError('Kernels are compared at point estimates; leave out hyperparameters="sample".')
-    return posterior
+def _test_rows(model: Surrogate, X: Any, y: Any) -> Dataset:
+    points = model.encode(X)
+    rows = points.measured(model.measured(y, len(points))[:, 0])
+    rows = rows.take(inside_range(rows.X, model.fitted_.outputs[0].posterior.data.X))
+    if not len(rows):
+        raise InputError("No test row lies inside the range of the training rows.")
+    return rows
 
 
-def _refitted(gp: Surrogate, training: Data) -> ExactPosterior:
-    output = gp.fitted_.outputs[0]
-    return _exact(choose(output.recipes[0], output.posterior.domain, training).posterior)
+def _scores(model: Surrogate, X_test: Any, y_test: Any, seed: int) -> dict[str, float]:
+    whole = trained = model.fitted_.outputs[0].posterior
+    if X_test is None:
+        training, held = split(whole.data, np.random.default_rng(seed))
+        trained = fit(model.fitted_.spec, training).posterior
+    else:
+        held = _test_rows(model, X_test, y_test)
+    return {
+        name: metric.score(trained if metric.needs_held_out else whole, model.log_marginal_likelihood_, held)
+        for name, metric in METRICS.items()
+    }
 
 
 def compare_kernels(
@@ -62,25 +74,36 @@ def compare_kernels(
     random_state: Any = 0,
     **options: Any,
 ) -> pd.DataFrame:
-    """A row for each kernel, best log marginal likelihood first. `options` go to `GP`.
+    """Fit each of several kernels, and score it in four ways.
 
-    `log_likelihood` and `leave_one_out` (the summed log predictive density) use all rows. `error` (absolute)
-    and `variance` are summed over the test rows inside the training range; with no test rows, over a
-    held-out fifth, after a refit to the rest. Variance alone rewards overconfidence.
+    Parameters
+    ----------
+    X : array or DataFrame of shape (rows, inputs)
+    y : array of shape (rows,)
+    kernels : list of kernels, or dict of them by name, optional
+        By default the five stationary ones.
+    X_test, y_test : optional
+        Rows to test on. Without them a fifth of the rows is held out, after a refit to the rest.
+    random_state : int, generator or None, default 0
+        Chooses that fifth.
+    **options
+        As for `GP`.
+
+    Returns
+    -------
+    DataFrame with a row for each kernel, the best log marginal likelihood first
+        `log_likelihood` and `leave_one_out` (the summed log predictive density) use all the rows. `error`
+        (absolute) and `variance` are summed over the test rows inside the training range. Variance alone
+        rewards overconfidence.
+
+    Examples
+    --------
+    >>> X = np.linspace(0, 3, 20)[:, None]
+    >>> compare_kernels(X, np.sin(X[:, 0]), [Exponential(), Gaussian()]).index.tolist()
+    ['Gaussian', 'Exponential']
     """
-    seed, scores = seed_from(random_state), {}
-    for name, gp in _fitted(kernels, X, y, options).items():
-        output = gp.fitted_.outputs[0]
-        whole = scored = _exact(output.posterior)
-        if X_test is None:
-            training, held = split(whole.data, np.random.default_rng(seed))
-            scored = _refitted(gp, training)
-        else:
-            held = gp.observed(X_test, y_test)[0]
-            held = held.take(inside_range(held.X, whole.data.X))
-            if not len(held):
-                raise InputError("No test row lies inside the range of the training rows.")
-        scores[name] = {key: m.score(scored if m.needs_held_out else whole, held) for key, m in METRICS.items()}
+    seed = seed_from(random_state)
+    scores = {name: _scores(model, X_test, y_test, seed) for name, model in _fitted(kernels, X, y, options).items()}
     return pd.DataFrame(scores).T.rename_axis("kernel").sort_values("log_likelihood", ascending=False)
 
 
@@ -93,16 +116,37 @@ def vote_kernels(
     random_state: Any = 0,
     **options: Any,
 ) -> Vote:
-    """Each random split votes for its best kernel by `metric`. A tie goes to the kernel listed first."""
+    """Let random splits into training and test rows each vote for their best kernel.
+
+    Parameters
+    ----------
+    X, y, kernels, random_state, **options
+        As for `compare_kernels`. A tie goes to the kernel that is listed first.
+    metric : "error", "variance", "log_likelihood" or "leave_one_out", default "error"
+    splits : int, default 10
+
+    Returns
+    -------
+    winner : the kernel with the most votes, as it was given
+    tally : Series of the votes for each, most first
+
+    Examples
+    --------
+    >>> X = np.linspace(0, 3, 20)[:, None]
+    >>> vote_kernels(X, np.sin(X[:, 0]), [Exponential(), Gaussian()], splits=3).tally.to_dict()
+    {'Gaussian': 3, 'Exponential': 0}
+    """
     if splits < 1:
         raise InputError(f"splits must be at least 1, not {splits}.")
-    scorer, models, seed = metric_named(metric), _fitted(kernels, X, y, options), seed_from(random_state)
+    scorer, seed = metric_named(metric), seed_from(random_state)
+    models = {name: model.fitted_ for name, model in _fitted(kernels, X, y, options).items()}
     tally = pd.Series(0, index=list(models), name="votes")
     for index in range(splits):
         progress.report(f"split {index + 1} of {splits}")
         losses = []
-        for gp in models.values():
-            training, held = split(gp.fitted_.outputs[0].posterior.data, np.random.default_rng([seed, index]))
-            losses.append(scorer.loss(scorer.score(_refitted(gp, training), held)))
+        for model in models.values():
+            training, held = split(model.outputs[0].posterior.data, np.random.default_rng([seed, index]))
+            result = fit(model.spec, training)
+            losses.append(scorer.loss(scorer.score(result.posterior, result.log_likelihood, held)))
         tally.iloc[int(np.argmin(losses))] += 1
-    return Vote(models[tally.idxmax()].fitted_.options.kernel, tally.sort_values(ascending=False, kind="stable"))
+    return Vote(models[tally.idxmax()].options.kernel, tally.sort_values(ascending=False, kind="stable"))

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.data import Encoder, Points
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import Encoder
-from gpfuse.estimators.options import Options
-from gpfuse.inference.posterior import Posterior
-from gpfuse.kernels.domain import FIRST_INPUT, SOURCE
-from gpfuse.selection.recipe import Choice, Recipe
+from gpfuse.estimators.options import Options, model_spec
+from gpfuse.fitting import ModelSpec
+from gpfuse.fitting.spec import SourceDescription
+from gpfuse.solvers import Posterior
+
+# As a share of the range. A point that was written to a file and read again may lie this far outside it.
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,33 +23,37 @@ class Output:
     """One column of y."""
 
     name: str
+    unit: str
     posterior: Posterior
-    """Of the output less its source's offset."""
-    offsets: Array
-    recipes: tuple[Recipe, ...]
+    descriptions: tuple[SourceDescription, ...]
     """One for each source."""
-    choices: tuple[Choice, ...]
-    """One for each source, or one for all if they were fitted jointly."""
+    log_likelihood: float
     outliers: tuple[int, ...]
     """The positions of the rows that were set aside."""
-    unit: str = ""
 
     @cached_property
-    def _ranges(self) -> Array:
-        X = self.posterior.data.X
-        parts = [X[X[:, SOURCE] == source] for source in range(len(self.recipes))]
-        low, high = np.array([(own.min(axis=0), own.max(axis=0)) for own in parts]).swapaxes(0, 1)
-        low[:, :FIRST_INPUT], high[:, :FIRST_INPUT] = -np.inf, np.inf
-        return np.array([low - 1e-9 * (high - low), high + 1e-9 * (high - low)])
+    def _ranges(self) -> tuple[Array, Array]:
+        """The least and the greatest of each column, as (sources, columns)."""
+        data = self.posterior.data
+        each_source = [data.X[data.source == source] for source in range(len(self.descriptions))]
+        low, high = np.array([X.min(axis=0) for X in each_source]), np.array([X.max(axis=0) for X in each_source])
+        return low - _ROUNDING * (high - low), high + _ROUNDING * (high - low)
 
-    def beyond(self, X: Array) -> np.ndarray:
-        """For each entry of encoded rows, whether it lies outside the range of that source's own data."""
-        low, high = self._ranges[:, X[:, SOURCE].astype(int)]
-        return (low > X) | (high < X)
+    def beyond(self, points: Points) -> np.ndarray:
+        """For each entry of X, whether it lies outside the range of that source's own data."""
+        low, high = self._ranges
+        return (low[points.source] > points.X) | (high[points.source] < points.X)
+
+
+class Clock(NamedTuple):
+    """How the times that came with the rows become whole steps."""
+
+    start: float
+    step: float
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedModel:
     options: Options
     encoder: Encoder
     outputs: tuple[Output, ...]
@@ -57,8 +64,16 @@ class Fitted:
     source_name: str | None
     """The name of the column that held them."""
     rows: int
-    clock: tuple[float, float] | None
-    """The first time and the length of a step, if times were given."""
+    clock: Clock | None
+
+    @property
+    def target(self) -> int:
+        return len(self.sources) - 1
+
+    @property
+    def spec(self) -> ModelSpec:
+        """What each output was fitted with."""
+        return model_spec(self.options, self.encoder.inputs, self.sources)
 
     def output(self, key: Any) -> Output:
         """By name or by position; the first for None."""
@@ -70,9 +85,9 @@ class Fitted:
 
     def source_index(self, label: Any) -> int:
         if label not in self.sources:
-            known = f"its sources are {', '.join(map(repr, self.sources))}" if self.sources[1:] else "it has only one"
+            known = f"its sources are {', '.join(map(repr, self.sources))}" if self.target else "it has only one"
             raise InputError(f"The model has no source {label!r}; {known}.")
         return self.sources.index(label)
 
-    def extrapolating(self, X: Array) -> np.ndarray:
-        return np.any([output.beyond(X).any(axis=1) for output in self.outputs], axis=0)
+    def extrapolating(self, points: Points) -> np.ndarray:
+        return np.any([output.beyond(points).any(axis=1) for output in self.outputs], axis=0)

@@ -1,4 +1,4 @@
-"""From the options that users pass to a checked recipe."""
+"""The options that users pass, and the checked `ModelSpec` that they mean."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gpfuse.arrays import Array
+from gpfuse.data import Input
 from gpfuse.errors import InputError
-from gpfuse.inference.inducing import Inducing
-from gpfuse.inference.model import MEANS
-from gpfuse.inference.vecchia import Vecchia
+from gpfuse.fitting import ModelSpec, SourceSpec
+from gpfuse.fitting.coordinate_descent import CoordinateDescent
+from gpfuse.fitting.spec import HYPERPARAMETERS, STRUCTURES
 from gpfuse.kernels import Kernel, Noise
+from gpfuse.kernels.model import MEANS
 from gpfuse.kernels.noise import Known
-from gpfuse.selection.coordinate_descent import CoordinateDescent
-from gpfuse.selection.recipe import HYPERPARAMETERS, Recipe
+from gpfuse.solvers import Approximation, Inducing, Vecchia
 
-_SOLVERS: dict[str, str | Vecchia | Inducing] = {
+_SOLVERS: dict[str, str | Approximation] = {
     "auto": "auto",
     "exact": "exact",
     "vecchia": Vecchia(),
@@ -28,7 +28,7 @@ _SOLVERS: dict[str, str | Vecchia | Inducing] = {
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """The parameters of `GP` and `MultiFidelityGP`, as they were given."""
+    """The parameters of `GP` and `MultiFidelityGP` as they were given, and so not yet of any sure type."""
 
     kernel: Any = "auto"
     noise: Any = "auto"
@@ -43,17 +43,19 @@ class Options:
     order: Sequence[Any] | None = None
 
 
-def is_auto(value: Any) -> bool:
+def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
 def one_of(name: str, value: Any, allowed: Sequence[Any]) -> Any:
+    """The value of an option, if it is allowed."""
     if not isinstance(value, str | bool) or value not in allowed:
         raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
     return value
 
 
-def seed_from(random_state: Any) -> int:
+def seed_from(random_state: object) -> int:
+    """A whole number that stands for any `random_state`."""
     if isinstance(random_state, Integral) and int(random_state) >= 0:
         return int(random_state)
     if isinstance(random_state, np.random.RandomState):
@@ -63,45 +65,49 @@ def seed_from(random_state: Any) -> int:
     raise InputError(f"random_state must be a whole number from 0 up, a generator or None, not {random_state!r}.")
 
 
-def _noise_model(noise: Any, known_variances: Array) -> Noise | None:
-    """None leaves it to the search. Where every row's noise is known, a new row's is their typical one."""
+def _noise_model(noise: object) -> Noise | None:
     if is_auto(noise):
-        typical = known_variances.mean()
-        return None if np.isnan(typical) else Known(float(np.sqrt(typical)))
-    if isinstance(noise, Real) and 0 <= float(noise) < np.inf:
-        return Known(float(noise))
+        return None
     if isinstance(noise, Noise):
         return noise
+    if isinstance(noise, Real) and 0 <= float(noise) < np.inf:
+        return Known(float(noise))
     raise InputError(
         f'noise must be "auto", a standard deviation or a noise model, not {noise!r:.40}; '
         "give one value for each row as fit(..., y_std=...)."
     )
 
 
-def _solver(solver: Any) -> str | Vecchia | Inducing:
-    return solver if isinstance(solver, Vecchia | Inducing) else _SOLVERS[one_of("solver", solver, list(_SOLVERS))]
-
-
-def recipe_for(options: Options, source: Any, known_variances: Array) -> Recipe:
-    is_by_source = isinstance(options.noise, Mapping) and source is not None
-    noise = _noise_model(options.noise.get(source, "auto") if is_by_source else options.noise, known_variances)
-    kernel, optimizer = options.kernel, options.optimizer
+def _source_spec(options: Options, label: Any) -> SourceSpec:
+    kernel, noise, optimizer, solver = options.kernel, options.noise, options.optimizer, options.solver
+    if label is not None and isinstance(noise, Mapping):
+        noise = noise.get(label, "auto")
     if not (is_auto(kernel) or isinstance(kernel, Kernel)):
         raise InputError(f'kernel must be "auto" or a kernel from gpfuse.kernels, such as Matern52(), not {kernel!r}.')
     if not isinstance(optimizer, CoordinateDescent):
-        one_of("optimizer", optimizer, ("newton", CoordinateDescent()))
+        if not (isinstance(optimizer, str) and optimizer == "newton"):
+            raise InputError(f'optimizer must be "newton" or a CoordinateDescent, not {optimizer!r}.')
+        optimizer = None
     elif is_auto(kernel) or options.hyperparameters == "sample":
         raise InputError("CoordinateDescent tunes one named kernel to a point; pass a kernel such as Matern52().")
+    if isinstance(solver, str) or not isinstance(solver, Approximation):
+        solver = _SOLVERS[one_of("solver", solver, list(_SOLVERS))]
     mean = one_of("mean", options.mean, ("auto", *MEANS))
     outliers = one_of("outliers", options.outliers, ("auto", True, False))
-    # Whoever names the model or calls their data exact vouches for every row.
-    return Recipe(
+    return SourceSpec(
         kernel=None if is_auto(kernel) else kernel,
-        noise=noise,
+        noise=_noise_model(noise),
         mean=None if is_auto(mean) else mean,
         hyperparameters=one_of("hyperparameters", options.hyperparameters, HYPERPARAMETERS),
-        outliers=is_auto(kernel) and noise != Known(0.0) if is_auto(outliers) else outliers,
-        optimizer=optimizer if isinstance(optimizer, CoordinateDescent) else None,
-        solver=_solver(options.solver),
-        seed=seed_from(options.random_state),
+        outliers=None if is_auto(outliers) else outliers,
+        optimizer=optimizer,
+        solver=solver,
+        seed=options.random_state,
     )
+
+
+def model_spec(options: Options, inputs: tuple[Input, ...], labels: Sequence[Any]) -> ModelSpec:
+    """For sources of these labels, with the target last. The options' `random_state` must be a whole number."""
+    sources = tuple(_source_spec(options, label) for label in labels)
+    structure = one_of("structure", options.structure, STRUCTURES)
+    return ModelSpec(inputs, sources, structure, is_ordered=options.order is not None)

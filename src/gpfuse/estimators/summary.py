@@ -1,16 +1,28 @@
-"""A fitted model in a dozen lines."""
+"""What a fit learned and how well it predicts, in a dozen lines and in the user's units."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from gpfuse.estimators import findings
+import numpy as np
+
+from gpfuse.data import Domain, Input
 from gpfuse.estimators.assessment import Accuracy, Assessment, assess
-from gpfuse.estimators.fitted import Fitted
-from gpfuse.estimators.surrogate import Surrogate
-from gpfuse.kernels.domain import Input
+from gpfuse.estimators.fitted import FittedModel, Output
+from gpfuse.fitting.links import PARTS
+from gpfuse.fitting.spec import SourceDescription
+from gpfuse.kernels import Kernel
+from gpfuse.kernels.builder import Builder
+from gpfuse.kernels.noise import Known
 from gpfuse.markup import html_table
+from gpfuse.solvers.posterior import LinkDiagnostics
 
+# An input is listed if it has this share of the effects.
 _MATTERS = 0.01
+_RUNNERS_UP = 3
+# The noise is given as a range if it varies by this factor over a sample of the rows.
+_VISIBLE_RANGE, _SAMPLED_ROWS = 1.05, 2000
+# A part of a link is named if it is more probable than not, and with its odds unless those round to 100%.
+_PROBABLE, _CERTAIN = 0.5, 0.995
 
 RowNamer = Callable[[int], str]
 numbered_row: RowNamer = "row {}".format
@@ -24,18 +36,18 @@ class Text(str):
 
 
 def accuracy_text(accuracy: Accuracy) -> str:
-    share = "" if math.isnan(accuracy.relative_error) else f" ({accuracy.relative_error:.1%} of the spread)"
-    held = f"the 95% interval held {accuracy.coverage:.0%} of {len(accuracy.actual):,} rows"
-    return f"error {accuracy.error:.3g}{share}; {held}"
-
-
-def source_text(label: object) -> str:
-    """A bare number would read as a count or a factor."""
-    return f"[{label}]" if str(label).lstrip("-").replace(".", "").isdigit() else str(label)
+    share = "" if math.isnan(accuracy.relative_rmse) else f" ({accuracy.relative_rmse:.1%} of the spread)"
+    coverage = f"coverage of the 95% interval {accuracy.coverage:.0%}, over {len(accuracy.actual):,} rows"
+    return f"RMSE {accuracy.rmse:.3g}{share}; {coverage}"
 
 
 def with_unit(name: str, unit: str) -> str:
     return f"{name} ({unit})" if unit else name
+
+
+def _source_text(label: object) -> str:
+    """A bare number would read as a count or a factor."""
+    return f"[{label}]" if str(label).lstrip("-").replace(".", "").isdigit() else str(label)
 
 
 def _input_text(each: Input) -> str:
@@ -44,47 +56,107 @@ def _input_text(each: Input) -> str:
     return with_unit(each.name, "time, in days" if each.is_time else each.unit)
 
 
-def _all_facts(state: Fitted, assessment: Assessment, name_row: RowNamer) -> Iterator[tuple[str, str]]:
-    output = assessment.output
-    is_single, base = len(state.sources) == 1, output.choices[0]
-    labels = tuple(map(source_text, state.sources))
-    of = [""] if is_single else [f"{name} " for name in labels]
-    counts = zip(of, assessment.rows.values(), strict=True)
-    yield "Output", with_unit(output.name, output.unit) + ("" if is_single else f", as {labels[-1]} gives it")
-    yield "Rows", ", ".join(f"{label}{count:,}" for label, count in counts)
-    yield "Inputs", ", ".join(_input_text(each) for each in state.encoder.inputs)
+def _parameters_text(kernel: Kernel, inputs: tuple[Input, ...], field: str) -> str:
+    """The values of a field, input by input, in the first leaf that has it."""
+    leaf = next((leaf for leaf in kernel.leaves() if hasattr(leaf, field)), None)
+    if leaf is None:
+        return ""
+    builder = Builder(Domain(inputs, 1.0))
+    leaf.terms(builder, 1.0)
+    shown = [each for each in builder.parameters if each.field == field and (each.input is None or each.input.varies)]
+    return ", ".join(f"{each.input.name if each.input else 'shared'} {each.value(each.start):.4g}" for each in shown)
+
+
+def _runners_up_text(description: SourceDescription) -> str:
+    leads: dict[str, float] = {}
+    for formula, evidence in description.ranking:
+        leads.setdefault(formula, evidence - description.ranking[0].evidence)
+    return "; ".join(f"{formula} ({lead:+.1f})" for formula, lead in list(leads.items())[1 : 1 + _RUNNERS_UP])
+
+
+def _noise_text(output: Output, source: int) -> str:
+    description, own = output.descriptions[source], output.posterior.data.of_source(source)
+    std = np.sqrt(output.posterior.noise(own.take(np.arange(0, len(own), 1 + len(own) // _SAMPLED_ROWS))))
+    size = f"{std.min():.3g} to {std.max():.3g}" if std.max() > _VISIBLE_RANGE * std.min() else f"{std.mean():.3g}"
+    if isinstance(description.noise, Known):
+        return f"{size} (given)"
+    if description.arma is not None:
+        a, b = (np.round(coefficients, 3).tolist() for coefficients in description.arma)
+        return f"{size}, ARMA with a = {a} and b = {b}"
+    return size
+
+
+def _link_text(link: LinkDiagnostics, labels: Sequence[str]) -> str:
+    probable = {part: probability for part, probability in link.parts.items() if probability > _PROBABLE}
+    if all(parent is None for _, parent in probable):
+        return f"{labels[link.source]}: no clear link"
+    pieces = []
+    for (name, parent), probability in sorted(probable.items(), key=lambda item: -item[1]):
+        notes = []
+        if name == "scale" and parent is not None:
+            notes.append(f"about {link.rho[parent]:.3g}")
+        if probability < _CERTAIN:
+            notes.append(f"{probability:.0%} likely")
+        meaning = PARTS[name].meaning.format(labels[parent or 0])
+        pieces.append(f"{meaning} ({', '.join(notes)})" if notes else meaning)
+    return f"{labels[link.source]} = {' + '.join(pieces)}"
+
+
+def _model_facts(model: FittedModel, output: Output, name_row: RowNamer) -> Iterator[tuple[str, str]]:
+    labels = [_source_text(label) for label in model.sources]
+    cheapest, diagnostics = output.descriptions[0], output.posterior.diagnostics()
+    assert cheapest.kernel is not None
+    averaging = ", averaged over sampled hyperparameters" if cheapest.is_sampled else ""
+    yield f"Kernel of {labels[0]}" if model.target else "Kernel", cheapest.formula() + averaging
+    if hasattr(cheapest.kernel.leaves()[0], "length_scale"):
+        yield "Length scales", _parameters_text(cheapest.kernel, model.encoder.inputs, "length_scale")
+    yield "Period", _parameters_text(cheapest.kernel, model.encoder.inputs, "period")
+    yield "Runners-up (log evidence)", _runners_up_text(cheapest)
+    yield "Solver", cheapest.solver
+    noises = [_noise_text(output, source) for source in range(len(labels))]
+    yield "Noise (std)", "; ".join(map("{} {}".format, labels, noises)) if model.target else noises[0]
+    if diagnostics.largest_inflation > 1:
+        inflation = f"up to {diagnostics.largest_inflation:.1f} times as wide as the kernel's"
+        yield "Variance calibration", f"error bars {inflation}, near rows that were hard to predict"
+    yield "Outliers set aside", ", ".join(map(name_row, output.outliers))
+    for link in reversed(diagnostics.links):
+        yield "Link", _link_text(link, labels)
+    for source in range(model.target, 0, -1):
+        if (rho := output.descriptions[source].rho) is not None:
+            yield "Link", f"{labels[source]} = {rho:.4g} × {labels[source - 1]} + a discrepancy"
+
+
+def _all_facts(model: FittedModel, assessment: Assessment, name_row: RowNamer) -> Iterator[tuple[str, str]]:
+    output, accuracy = assessment.output, assessment.accuracy
+    if model.target:
+        yield "Output", f"{with_unit(output.name, output.unit)}, as {_source_text(model.sources[-1])} gives it"
+        yield "Rows", ", ".join(f"{_source_text(label)} {count:,}" for label, count in assessment.rows.items())
+    else:
+        yield "Output", with_unit(output.name, output.unit)
+        yield "Rows", f"{len(output.posterior.data):,}"
+    yield "Inputs", ", ".join(map(_input_text, model.encoder.inputs))
     shares = assessment.importance.items()
     yield "Inputs that matter", ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= _MATTERS)
-    whose = "" if is_single or len(output.choices) == 1 else f" of {labels[0]}"
-    yield f"Kernel{whose}", findings.kernel_text(base)
-    yield "Length scales", findings.parameters_text(base, "length_scale")
-    yield "Period", findings.parameters_text(base, "period")
-    yield "Runners-up (log evidence)", findings.runners_up_text(base)
-    yield "Solver", base.solver
-    yield "Noise (std)", "; ".join(label + findings.noise_text(output, at) for at, label in enumerate(of))
-    yield "Error bars", findings.widening_text(output)
-    yield "Outliers set aside", ", ".join(map(name_row, output.outliers))
-    for line in findings.link_texts(output, labels):
-        yield "Link", line
-    yield "Leave-one-out", accuracy_text(assessment.accuracy)
+    yield from _model_facts(model, output, name_row)
+    yield "Leave-one-out", accuracy_text(accuracy)
     for each in assessment.helps:
-        errors = f"error {assessment.accuracy.error:.3g} with it, {each.error_without:.3g} without"
-        yield f"Did {source_text(each.source)} help?", f"{each.verdict} ({errors})"
+        errors = f"RMSE {accuracy.rmse:.3g} with it, {each.rmse_without:.3g} without"
+        yield f"Did {_source_text(each.source)} help?", f"{each.verdict} ({errors})"
 
 
-def facts(state: Fitted, assessment: Assessment, name_row: RowNamer = numbered_row) -> list[tuple[str, str]]:
-    """Headings and their text."""
-    return [(heading, text) for heading, text in _all_facts(state, assessment, name_row) if text]
+def facts(model: FittedModel, assessment: Assessment, name_row: RowNamer = numbered_row) -> list[tuple[str, str]]:
+    """Headings and their text, for one output."""
+    return [(heading, text) for heading, text in _all_facts(model, assessment, name_row) if text]
 
 
-def summarise(model: Surrogate, name_row: RowNamer = numbered_row) -> Text:
+def summarise(model: FittedModel, name_row: RowNamer = numbered_row) -> Text:
     blocks = []
     for assessment in assess(model):
-        lines = facts(model.fitted_, assessment, name_row)
+        lines = facts(model, assessment, name_row)
         width = max(len(heading) for heading, _ in lines)
         blocks.append("\n".join(f"{heading:{width}}  {text}" for heading, text in lines))
     return Text("\n\n".join(blocks))
 
 
-def as_html(model: Surrogate) -> str:
-    return "".join(html_table(facts(model.fitted_, assessment)) for assessment in assess(model))
+def as_html(model: FittedModel) -> str:
+    return "".join(html_table(facts(model, assessment)) for assessment in assess(model))

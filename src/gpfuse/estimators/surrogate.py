@@ -9,40 +9,43 @@ from typing import Any, Self
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.data import Dataset, Points
+from gpfuse.data.frames import as_table, is_frame, to_pandas
 from gpfuse.errors import InputError
-from gpfuse.estimators import observations, options
-from gpfuse.estimators.fitted import Fitted, Output
-from gpfuse.estimators.frames import as_table, is_frame, to_pandas
-from gpfuse.inference.model import Data
-from gpfuse.inference.posterior import Posterior
+from gpfuse.estimators import observations
+from gpfuse.estimators.fitted import FittedModel, Output
+from gpfuse.estimators.options import seed_from
+from gpfuse.estimators.summary import summarise
 from gpfuse.kernels import Kernel
-from gpfuse.kernels.domain import ROW, SOURCE
 from gpfuse.numerics.memory import require_memory
 from gpfuse.numerics.threads import threads_for
+from gpfuse.solvers import Posterior
 
 
 class Surrogate:
-    """Methods that take a `source` answer for the target unless another is named.
+    """A fitted model. With several outputs, every result gains a last axis for them.
 
-    With several outputs, every result gains a last axis for them.
+    Wherever a method takes `X`, that is an array of shape (rows, inputs), a DataFrame of any library, or a dict of
+    columns or of one row. Named columns are matched by name. Wherever it takes `source`, that is one label, one for
+    each row, or the name of a column of X; by default the answer is for the target.
     """
 
-    fitted_: Fitted
+    fitted_: FittedModel
     feature_names_in_: np.ndarray
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: FittedModel) -> None:
         self._adopt(fitted)
 
-    def _adopt(self, fitted: Fitted) -> Self:
-        self.fitted_, self.n_features_in_ = fitted, len(fitted.encoder.inputs)
-        if hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+    def _adopt(self, fitted: FittedModel) -> Self:
+        self.fitted_ = fitted
+        self.n_features_in_ = len(fitted.encoder.inputs)
+        vars(self).pop("feature_names_in_", None)
         if fitted.encoder.has_names:
-            self.feature_names_in_ = np.array([each.name for each in fitted.encoder.inputs], dtype=object)
+            self.feature_names_in_ = np.array(fitted.encoder.names, dtype=object)
         return self
 
     @property
-    def _state(self) -> Fitted:
+    def _state(self) -> FittedModel:
         try:
             return self.fitted_
         except AttributeError:
@@ -50,151 +53,291 @@ class Surrogate:
 
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.") from None
 
-    def _source_indices(self, source: Any, rows: int) -> np.ndarray | int:
-        if source is None:
-            return len(self._state.sources) - 1
-        labels = np.asarray(to_pandas(source), dtype=object)
-        if labels.shape not in ((), (rows,)):
-            raise InputError(f"source must be one label, or one for each of the {rows} rows.")
-        return np.broadcast_to([*map(self.fitted_.source_index, labels.ravel())], rows)
-
-    def encode(self, X: Any, source: Any = None) -> Array:
+    def encode(self, X: Any, source: Any = None) -> Points:
         """Rows in the form that the posteriors in `fitted_` take."""
-        if isinstance(source, str) and source not in self._state.sources:
+        state = self._state
+        if source is None:
+            return Points.at(state.encoder.encode(X, type(self).__name__), state.target)
+        if isinstance(source, str) and source not in state.sources:
             X = as_table(X, "X")
             source = X[source] if is_frame(X) and source in X.columns else source
-        encoded = self._state.encoder.encode(X, type(self).__name__)
-        encoded[:, SOURCE] = self._source_indices(source, len(encoded))
-        return encoded
+        X = state.encoder.encode(X, type(self).__name__)
+        labels = np.asarray(to_pandas(source), dtype=object)
+        if labels.shape == ():
+            return Points.at(X, state.source_index(labels.item()))
+        if labels.shape != (len(X),):
+            raise InputError(f"source must be one label, or one for each of the {len(X)} rows.")
+        return Points(X, np.array([state.source_index(label) for label in labels], dtype=np.int64))
 
-    def _each(self, compute: Callable[[Output], Any]) -> Any:
-        state = self._state
-        return compute(state.outputs[0]) if state.is_flat else np.stack([*map(compute, state.outputs)], axis=-1)
+    def measured(self, y: Any, rows: int) -> Array:
+        """New values of the outputs as (rows, outputs), in the model's order."""
+        names = [output.name for output in self._state.outputs]
+        values = observations.output_values(observations.in_order(y, names, "y"), rows).reshape(rows, -1)
+        if values.shape[1] != len(names):
+            raise InputError(f"y has {values.shape[1]} columns, but the model has {len(names)} outputs.")
+        return values
 
-    def predict(
-        self, X: Any, return_std: bool = False, return_cov: bool = False, noisy: bool = False, source: Any = None
-    ) -> Any:
-        """The mean, with the function's standard deviation or covariance if asked; `noisy` adds the noise.
+    def _stacked(self, compute: Callable[[Posterior], Array]) -> Array:
+        """Each output's result along a last axis, unless y had one dimension."""
+        state = self.fitted_
+        if state.is_flat:
+            return compute(state.outputs[0].posterior)
+        return np.stack([compute(output.posterior) for output in state.outputs], axis=-1)
 
-        `source` may be one label for each row, which gives covariances between sources.
-        """
-        if return_std and return_cov:
-            raise InputError("Ask for return_std or return_cov, not both.")
-        X = self.encode(X, source)
-        sources = -1 if source is None else X[:, SOURCE].astype(int)
-        offsets = self._each(lambda output: output.offsets[sources])
-        if return_std:
-            moments = self._each(lambda output: output.posterior.predict(X, noisy))
-            return moments[0] + offsets, np.sqrt(moments[1])
-        if not return_cov:
-            return self._each(lambda output: output.posterior.predict_mean(X)) + offsets
-        self._require_square(len(X), "The covariance of", "use return_std=True")
-        both = {output: _with_covariance(output.posterior, X, noisy) for output in self.fitted_.outputs}
-        return self._each(lambda output: both[output][0]) + offsets, self._each(lambda output: both[output][1])
+    def _listed(self, describe: Callable[[Output], Any]) -> Any:
+        """Each output's result in a list, unless y had one dimension."""
+        values = [describe(output) for output in self._state.outputs]
+        return values[0] if self._state.is_flat else values
 
     def _require_square(self, rows: int, what: str, remedy: str) -> None:
         require_memory((2 + 2 * len(self._state.outputs)) * rows**2, f"{what} {rows:,} points", remedy)
 
+    def predict(
+        self, X: Any, return_std: bool = False, return_cov: bool = False, noisy: bool = False, source: Any = None
+    ) -> Any:
+        """The posterior mean at each row of X, and its uncertainty if asked.
+
+        Parameters
+        ----------
+        X : table of shape (rows, inputs)
+        return_std : bool, default False
+            Whether to give the function's standard deviation too.
+        return_cov : bool, default False
+            Whether to give its covariance between the rows in place of that.
+        noisy : bool, default False
+            Whether to add the noise of a new measurement to either.
+        source : label, or one for each row, optional
+            With one for each row, the covariance is between sources too.
+
+        Returns
+        -------
+        mean : array of shape (rows,)
+        std : array of shape (rows,), or covariance : array of shape (rows, rows); if asked
+
+        Examples
+        --------
+        >>> from gpfuse import GP
+        >>> gp = GP(noise=0).fit([[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0])
+        >>> mean, std = gp.predict([[1.5]], return_std=True)
+        >>> mean.round(2).tolist()
+        [4.0]
+        """
+        if return_std and return_cov:
+            raise InputError("Ask for return_std or return_cov, not both.")
+        points = self.encode(X, source)
+        if return_std:
+            moments = self._stacked(lambda posterior: posterior.predict(points, noisy))
+            return moments[0], np.sqrt(moments[1])
+        if not return_cov:
+            return self._stacked(lambda posterior: posterior.predict_mean(points))
+        self._require_square(len(points), "The covariance of", "use return_std=True")
+        both = {each.posterior: _with_covariance(each.posterior, points, noisy) for each in self.fitted_.outputs}
+        return self._stacked(lambda posterior: both[posterior][0]), self._stacked(lambda posterior: both[posterior][1])
+
     def gradient(self, X: Any, return_variance: bool = False, source: Any = None) -> Any:
-        """(rows, inputs) slopes of the mean, and of the variance if asked. A category's slope is NaN."""
-        X, inputs = self.encode(X, source), self._state.encoder.inputs
-        columns, defined = [each.column for each in inputs], [np.nan if each.categories else 1.0 for each in inputs]
-        slopes = self._each(lambda output: output.posterior.predict_slopes(X, return_variance)[:, :, columns] * defined)
-        return tuple(slopes) if return_variance else slopes[0]
+        """The gradient of the mean at each row of X. It is NaN for a category, and per day for a time.
+
+        Parameters
+        ----------
+        X : table of shape (rows, inputs)
+        return_variance : bool, default False
+            Whether to give the gradient of the variance too.
+        source : label, or one for each row, optional
+
+        Returns
+        -------
+        array of shape (rows, inputs), or a pair of them
+
+        Examples
+        --------
+        >>> from gpfuse import GP
+        >>> gp = GP(noise=0).fit([[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0])
+        >>> gp.gradient([[1.5]]).round(2).tolist()
+        [[2.0]]
+        """
+        points, inputs = self.encode(X, source), self._state.encoder.inputs
+        columns = [each.column for each in inputs]
+        defined = [np.nan if each.categories else 1.0 for each in inputs]
+        gradients = self._stacked(lambda each: each.predict_gradients(points, return_variance)[:, :, columns] * defined)
+        return tuple(gradients) if return_variance else gradients[0]
 
     def sample(
         self, X: Any, n_samples: int = 1, random_state: Any = 0, prior: bool = False, source: Any = None
     ) -> Array:
-        """(rows, n_samples) draws of the function: from the posterior, or from the fitted model's `prior`."""
+        """Draws of the function, without noise, at all the rows of X together.
+
+        Parameters
+        ----------
+        X : table of shape (rows, inputs)
+        n_samples : int, default 1
+        random_state : int, generator or None, default 0
+        prior : bool, default False
+            Whether to draw from the fitted model's prior, as if it had seen no rows.
+        source : label, or one for each row, optional
+
+        Returns
+        -------
+        array of shape (rows, n_samples)
+
+        Examples
+        --------
+        >>> from gpfuse import GP
+        >>> GP().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 2.0]).sample([[0.5], [1.5]], 100).shape
+        (2, 100)
+        """
         if n_samples < 1:
             raise InputError(f"n_samples must be at least 1, not {n_samples}.")
-        X, rng = self.encode(X, source), np.random.default_rng(options.seed_from(random_state))
-        self._require_square(len(X), "Sampling at", "sample at fewer points")
-        draws = self._each(lambda o: (o.posterior.prior() if prior else o.posterior).sample(X, n_samples, rng))
-        return draws + self._each(lambda output: output.offsets[X[:, SOURCE].astype(int), None])
-
-    def observed(self, X: Any, y: Any, source: Any = None, y_std: Any = None) -> list[Data]:
-        """New rows in the form that the posteriors in `fitted_` take, for each output."""
-        state, X = self._state, self.encode(X, source)
-        names = [output.name for output in state.outputs]
-        y = observations.outputs(observations.in_order(y, names, "y"), len(X)).reshape(len(X), -1)
-        if y.shape[1] != len(state.outputs):
-            raise InputError(f"y has {y.shape[1]} columns, but the model has {len(state.outputs)} outputs.")
-        X[:, ROW] += state.rows
-        source_of, outputs = X[:, SOURCE].astype(int), state.outputs
-        with_noise = observations.with_known_noise(X, y_std, y, names)
-        return [
-            Data(rows, values - output.offsets[source_of])
-            for output, rows, values in zip(outputs, with_noise, y.T, strict=True)
-        ]
+        points, rng = self.encode(X, source), np.random.default_rng(seed_from(random_state))
+        self._require_square(len(points), "Sampling at", "sample at fewer points")
+        return self._stacked(lambda each: (each.prior() if prior else each).sample(points, n_samples, rng))
 
     def condition(self, X: Any, y: Any, source: Any = None, y_std: Any = None, time: Any = None) -> Self:
-        """A new model that also knows these rows. Nothing is retuned, and this model stays as it is."""
-        state, outputs = self._state, []
+        """A new model that also knows these rows. Nothing is retuned, and this model stays as it is.
+
+        Parameters
+        ----------
+        X : table of shape (rows, inputs)
+        y : array of shape (rows,) or (rows, outputs), or a table of named outputs
+        source : label, or one for each row, optional
+        y_std, time : optional
+            As for `fit`. Give `time` if, and only if, the fit had it.
+
+        Returns
+        -------
+        A fitted model of the same class.
+
+        Examples
+        --------
+        >>> from gpfuse import GP
+        >>> gp = GP().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 2.0])
+        >>> gp.condition([[3.0]], [2.5], y_std=0).predict([[3.0]]).round(2).tolist()
+        [2.5]
+        """
+        state, points = self._state, self.encode(X, source)
         if (time is None) != (state.clock is None):
             raise InputError("Give time to condition if, and only if, it was given to fit.")
-        for output, new in zip(state.outputs, self.observed(X, y, source, y_std), strict=True):
-            times = None if time is None else observations.as_times(time, len(new))
-            observations.set_steps(new.X, times, state.clock, output.posterior.data.X)
-            given = new.take(~np.isnan(new.y))
-            observations.require_consistent(output.posterior.data.plus(given), output.recipes)
-            outputs.append(replace(output, posterior=output.posterior.condition(given)) if len(given) else output)
-        return copy.copy(self)._adopt(replace(state, outputs=tuple(outputs), rows=state.rows + len(new)))
+        if state.clock is not None:
+            points = points.changed(step=observations.steps_at(observations.as_times(time, len(points)), state.clock))
+        names = [output.name for output in state.outputs]
+        datasets = observations.datasets(points, self.measured(y, len(points)), y_std, names, first_row=state.rows)
+        outputs = tuple(_conditioned(output, new) for output, new in zip(state.outputs, datasets, strict=True))
+        return copy.copy(self)._adopt(replace(state, outputs=outputs, rows=state.rows + len(points)))
 
     def leave_one_out(self) -> tuple[Array, Array]:
-        """For each row, the mean and standard deviation of its measurement as the other rows predict it.
+        """Each row's measurement as the other rows predict it, at the fitted hyperparameters.
 
-        Rows that were set aside as outliers, or that lack this output, get NaN.
+        Returns
+        -------
+        mean, std : arrays of shape (rows,)
+            The standard deviation includes the noise. Rows that were set aside as outliers, or that lack this
+            output, get NaN.
+
+        Examples
+        --------
+        >>> from gpfuse import GP
+        >>> mean, std = GP().fit([[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]).leave_one_out()
+        >>> mean.round(1).tolist()
+        [1.0, 3.0, 5.0, 7.0]
         """
+        rows = self._state.rows
 
-        def of(output: Output) -> Array:
-            X, result = output.posterior.data.X, np.full((2, self._state.rows), np.nan)
-            mean, variance = output.posterior.leave_one_out()
-            result[:, X[:, ROW].astype(int)] = mean + output.offsets[X[:, SOURCE].astype(int)], np.sqrt(variance)
+        def in_users_order(posterior: Posterior) -> Array:
+            mean, variance = posterior.leave_one_out()
+            result = np.full((2, rows), np.nan)
+            result[:, posterior.data.row] = mean, np.sqrt(variance)
             return result
 
-        mean, std = self._each(of)
+        mean, std = self._stacked(in_users_order)
         return mean, std
 
     def extrapolating(self, X: Any, source: Any = None) -> np.ndarray:
-        """Whether each row has an input beyond the range of that source's own data, or a category not in it."""
-        return self._state.extrapolating(self.encode(X, source))
+        """Whether each row has an input beyond the range of that source's own data, or a category not in it.
 
-    def _per_output(self, describe: Callable[[Output], Any]) -> Any:
-        values = [describe(output) for output in self._state.outputs]
-        return values[0] if self._state.is_flat else values
+        Parameters
+        ----------
+        X : table of shape (rows, inputs)
+        source : label, or one for each row, optional
+
+        Returns
+        -------
+        boolean array of shape (rows,); with several outputs, whether it holds for any
+
+        Examples
+        --------
+        >>> from gpfuse import GP
+        >>> GP().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 2.0]).extrapolating([[1.5], [2.5]]).tolist()
+        [False, True]
+        """
+        return self._state.extrapolating(self.encode(X, source))
 
     @property
     def log_marginal_likelihood_(self) -> float:
         """log p(y) at the most probable hyperparameters, as fitted; summed over the outputs."""
-        return sum(choice.log_likelihood for output in self._state.outputs for choice in output.choices)
+        return sum(output.log_likelihood for output in self._state.outputs)
 
     @property
-    def kernel_(self) -> Kernel | list[Kernel]:
-        """The most probable kernel, with its learned values; a list if there are several outputs."""
-        return self._per_output(lambda output: output.choices[-1].model.kernel_at(output.choices[-1].theta))
+    def kernel_(self) -> Any:
+        """The most probable kernel, with its learned values; with several sources, that of the cheapest.
+
+        It can be called, or given to another model as its `kernel`. With several outputs it is a list.
+        """
+
+        def of(output: Output) -> Kernel:
+            kernel = output.descriptions[0].kernel
+            assert kernel is not None
+            return kernel.on_inputs(self.fitted_.encoder)
+
+        return self._listed(of)
 
     @property
     def outliers_(self) -> Any:
-        """The positions of the rows that were set aside."""
-        return self._per_output(lambda output: np.array(output.outliers, dtype=int))
+        """The positions of the rows that were set aside. With several outputs it is a list of such arrays."""
+        return self._listed(lambda output: np.array(output.outliers, dtype=int))
 
     def summary(self) -> str:
-        """What was learned and how well the model predicts, as text."""
-        from gpfuse.estimators.summary import summarise
+        """What was learned and how well the model predicts, as text.
 
-        return summarise(self)
+        With several sources the first call refits without each cheap one, to say whether it helped.
+        """
+        return summarise(self._state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one data-only file, which `gpfuse.load` reads. An existing file is replaced only on success."""
-        from gpfuse.estimators.saving import save
+        """Write the model, with its rows, to one file of data that `gpfuse.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            An existing file is replaced only once the new one is complete.
+        """
+        from gpfuse.estimators.storage import save  # a fit that is not saved need not import the schema
 
         save(self._state, path)
 
 
-def _with_covariance(posterior: Posterior, X: Array, noisy: bool) -> tuple[Array, Array]:
-    with threads_for(max(posterior.width, len(X) // 2)):
-        site = posterior.at(X)
-        (mean, variance), covariance = site.moments, site.covariance(site)
-    np.fill_diagonal(covariance, variance + posterior.noise(X) if noisy else variance)
+def fitted_state(model: object) -> FittedModel:
+    """What a user's model knows, for the functions that take one."""
+    if not isinstance(model, Surrogate):
+        raise InputError(f"This needs a fitted GP or MultiFidelityGP, not a {type(model).__name__}.")
+    return model._state
+
+
+def _with_covariance(posterior: Posterior, points: Points, noisy: bool) -> tuple[Array, Array]:
+    with threads_for(max(posterior.width, len(points) // 2)):
+        predictive = posterior.at(points)
+        covariance = predictive.covariance(predictive)
+    mean, variance = predictive.moments
+    np.fill_diagonal(covariance, variance + posterior.noise(points) if noisy else variance)  # never below zero
     return mean, covariance
+
+
+def _conditioned(output: Output, new: Dataset) -> Output:
+    if not len(new):
+        return output
+    old = output.posterior.data
+    if new.step is not None:
+        observations.require_distinct_steps(old.plus(new))
+    elif old.step is not None:
+        new = new.changed(step=observations.steps_in_order(new.source, old))
+    posterior = output.posterior.condition(new)
+    observations.require_consistent(posterior.data, [each.noise for each in output.descriptions])
+    return replace(output, posterior=posterior)

@@ -1,4 +1,4 @@
-"""From a user's options and rows to a fitted model. One source is the special case of several."""
+"""From a user's options and tables to a fitted model: one call of `fit` for each output."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,55 +7,14 @@ from typing import Any
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.data import Dataset, Encoder, Points
+from gpfuse.data.frames import as_table, is_frame, to_pandas
 from gpfuse.errors import InputError
 from gpfuse.estimators import observations
-from gpfuse.estimators.encoding import Encoder
-from gpfuse.estimators.fitted import Fitted, Output
-from gpfuse.estimators.frames import as_table, is_frame, to_pandas
-from gpfuse.estimators.options import Options, one_of, recipe_for, seed_from
-from gpfuse.estimators.sources import numbered
-from gpfuse.fidelity.levels import fit_sources
-from gpfuse.fidelity.links import STRUCTURES
-from gpfuse.inference.fitting import canonical_order
-from gpfuse.inference.model import Data
-from gpfuse.kernels.domain import KNOWN_VARIANCE, ROW, SOURCE, Domain
-
-
-def _middle(values: Array) -> float:
-    """The median: a gross outlier must not move the offset."""
-    ordered = np.sort(values)
-    return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
-
-
-def _spread(options: Options, own: Array, every: Array) -> float:
-    """A source whose output never varies is presumed to be like the others; failing that, its size is all there is."""
-    for values in () if options.mean == "zero" else (own, every):
-        if values.min() < values.max():
-            return float(values.var())
-    return float(np.mean(own**2)) or 1.0
-
-
-def _train_output(
-    options: Options, name: str, encoder: Encoder, X: Array, y: Array, sources: tuple[Any, ...]
-) -> Output:
-    order = canonical_order(Data(X, y), encoder.inputs)  # so that not even rounding depends on the user's
-    X, y = X[order], y[order]
-    source_of, recipes, domains, offsets = X[:, SOURCE].astype(int), [], [], np.zeros(len(sources))
-    for index, label in enumerate(sources):
-        own = source_of == index if len(sources) > 1 else slice(None)
-        if not len(values := y[own]):
-            whose = "" if label is None else f" from {label!r}"
-            raise InputError(f"No run{whose} has a value for {name}; fit that output by itself.")
-        recipes.append(recipe_for(options, label, X[own, KNOWN_VARIANCE]))
-        if options.mean != "zero":
-            offsets[index] = _middle(values)
-        domains.append(Domain(encoder.inputs, _spread(options, values, y)))
-    data = Data(X, y - offsets[source_of])
-    observations.require_consistent(data, recipes)
-    posterior, choices = fit_sources(options.structure, tuple(recipes), domains, data, options.order is not None)
-    kept = posterior.data.X[:, ROW]
-    outliers = () if len(kept) == len(X) else tuple(np.setdiff1d(X[:, ROW], kept).astype(int).tolist())
-    return Output(name, posterior, offsets, tuple(recipes), choices, outliers)
+from gpfuse.estimators.fitted import FittedModel, Output
+from gpfuse.estimators.options import Options, model_spec, seed_from
+from gpfuse.fitting import ModelSpec, fit
+from gpfuse.kernels import ARMA
 
 
 def train(
@@ -66,33 +25,76 @@ def train(
     y_std: Any = None,
     time: Any = None,
     units: Mapping[str, str] | None = None,
-) -> Fitted:
-    """A NaN in one of several outputs leaves the row out of that one's fit. `units` are by column, for labels."""
-    one_of("structure", options.structure, list(STRUCTURES))
-    options = replace(options, random_state=seed_from(options.random_state))
-    if isinstance(source, str) and is_frame(X := as_table(X, "X")) and source in X.columns:
-        X, source = X.drop(columns=source), X[source]
+) -> FittedModel:
+    """The arguments are those of `MultiFidelityGP.fit`. `units` are by column, for labels."""
+    if isinstance(source, str):
+        X = as_table(X, "X")
+        if is_frame(X) and source in X.columns:
+            X, source = X.drop(columns=source), X[source]
     encoder, X = Encoder.learn(X, units)
-    source = to_pandas(source)
     y = as_table(y, "y")
-    names = [str(name) for name in y.columns] if is_frame(y) else None
-    own_name = getattr(y, "name", None) if names is None else None
-    y = observations.outputs(y, len(X))
-    columns = y.reshape(len(y), -1)
-    names = names or ([str(own_name or "y")] if y.ndim == 1 else [f"y{at}" for at in range(y.shape[1])])
-    sources: tuple[Any, ...] = (None,)
+    values = observations.output_values(y, len(X))
+    return train_encoded(options, encoder, X, values, _output_names(y, values), to_pandas(source), y_std, time, units)
+
+
+def train_encoded(
+    options: Options,
+    encoder: Encoder,
+    X: Array,
+    values: Array,
+    names: list[str],
+    source: Any = None,
+    y_std: Any = None,
+    time: Any = None,
+    units: Mapping[str, str] | None = None,
+) -> FittedModel:
+    """The same, once the inputs are encoded and the outputs are checked and named."""
+    if type(options.random_state) is not int or options.random_state < 0:
+        options = replace(options, random_state=seed_from(options.random_state))
+    columns, units = values.reshape(len(X), -1), units or {}
+    labels: tuple[Any, ...] = (None,)
+    points, clock = Points.at(X), None
     if source is not None:
-        sources, X[:, SOURCE] = numbered(options, source, columns)
-    clock = None
+        labels, numbers = observations.numbered_sources(options, source, columns)
+        points = Points(X, numbers)
+    spec = model_spec(options, encoder.inputs, labels)
     if time is not None:
         time = observations.as_times(time, len(X))
-        clock = float(time.min()), observations.time_step(time)
-    observations.set_steps(X, time, clock, X[:0])
-    outputs = []
-    with_noise = observations.with_known_noise(X, y_std, columns, names)
-    for name, rows, values in zip(names, with_noise, columns.T, strict=True):
-        given = ~np.isnan(values) if len(names) > 1 else slice(None)
-        output = _train_output(options, name, encoder, rows[given], values[given], sources)
-        outputs.append(replace(output, unit=units.get(name, "")) if units else output)
+        clock = observations.clock_for(time)
+        points = points.changed(step=observations.steps_at(time, clock))
+    elif any(isinstance(each.noise, ARMA) for each in spec.sources):
+        points = points.changed(step=observations.steps_in_order(points.source))
+
+    datasets = observations.datasets(points, columns, y_std, names)
+    for name, data in zip(names, datasets, strict=True):  # all of them, before the first long fit
+        _require_usable(name, data, spec, labels)
+    outputs = tuple(
+        _fit_output(name, units.get(name, ""), spec, data) for name, data in zip(names, datasets, strict=True)
+    )
     source_name = source.name if isinstance(getattr(source, "name", None), str) else None
-    return Fitted(options, encoder, tuple(outputs), y.ndim == 1, sources, source_name, len(X), clock)
+    return FittedModel(options, encoder, outputs, values.ndim == 1, labels, source_name, len(X), clock)
+
+
+def _output_names(y: Any, values: np.ndarray) -> list[str]:
+    if values.ndim == 1:
+        return [str(getattr(y, "name", None) or "y")]
+    return [str(name) for name in y.columns] if is_frame(y) else observations.default_output_names(values.shape[1])
+
+
+def _require_usable(name: str, data: Dataset, spec: ModelSpec, labels: tuple[Any, ...]) -> None:
+    for label, count in zip(labels, np.bincount(data.source, minlength=len(labels)).tolist(), strict=True):
+        if not count:
+            whose = "" if label is None else f" from {label!r}"
+            raise InputError(f"No run{whose} has a value for {name}; fit that output by itself.")
+    if data.step is not None:
+        observations.require_distinct_steps(data)
+    observations.require_consistent(data, [each.noise for each in spec.sources])
+
+
+def _fit_output(name: str, unit: str, spec: ModelSpec, data: Dataset) -> Output:
+    result = fit(spec, data)
+    kept, outliers = result.posterior.data, ()
+    if len(kept) < len(data):
+        assert data.row is not None and kept.row is not None
+        outliers = tuple(np.setdiff1d(data.row, kept.row).tolist())
+    return Output(name, unit, result.posterior, tuple(result.sources.values()), result.log_likelihood, outliers)

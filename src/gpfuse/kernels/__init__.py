@@ -1,9 +1,20 @@
-"""Covariance functions, their parameters and priors, and noise models. All values are in the user's units."""
+"""Covariance functions, their hyperparameters, and noise models. All values are in the user's units.
+
+base         `Kernel`, and its sums and products
+standard     the built-in kernels
+custom       a kernel from a Python function
+noise        noise models, with ARMA's formulas in `arma`
+parameters   `Fixed`, `Bounded` and `Prior`, and the entries of θ that they become
+priors       every default prior, with its reason
+model        `Model`: a kernel, a mean and a noise model, before any data
+builder      collects what kernels declare
+compiled     the result: `CompiledModel`, and its `Covariance` at one θ
+"""
 
 from gpfuse.kernels.base import Constant, Kernel, Product, Sum
 from gpfuse.kernels.custom import Custom
 from gpfuse.kernels.noise import ARMA, Noise, Varying, White
-from gpfuse.kernels.settings import Bounded, Fixed, Prior
+from gpfuse.kernels.parameters import Bounded, Fixed, Prior
 from gpfuse.kernels.standard import (
     Exponential,
     Gaussian,

@@ -13,6 +13,12 @@ def coefficients_from(partial_correlations: Array) -> Array:
     return coefficients
 
 
+def coefficients(theta: Array, p: int) -> tuple[Array, Array]:
+    """a and b, from tanh⁻¹ of the partial autocorrelations of each. Any θ gives a stationary, invertible process."""
+    partial = np.tanh(theta)
+    return coefficients_from(partial[:p]), -coefficients_from(-partial[p:])
+
+
 def autocovariance(ar: Array, ma: Array, lags: int) -> Array:
     """γ(0), …, γ(lags − 1) for innovations of unit variance."""
     from scipy.signal import lfilter

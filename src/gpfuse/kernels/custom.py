@@ -8,22 +8,46 @@ from typing import Any
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.data.dataset import Points
+from gpfuse.data.inputs import Columns
 from gpfuse.errors import InputError
 from gpfuse.kernels import priors
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.builder import Builder, Factor
-from gpfuse.kernels.domain import Columns
-from gpfuse.kernels.settings import Fixed, Setting
+from gpfuse.kernels.compiled import PythonFactor
+from gpfuse.kernels.parameters import Fixed, Setting
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Custom(Leaf):
-    """variance × function(A, B, **parameters), for rows A (a, d) and B (b, d) in the user's units.
+    """variance × function(A, B, **parameters): a kernel of your own. Its gradients are taken by differences.
 
-    The function returns the (a, b) covariances; with `pairwise` it takes two single rows and returns
-    a number. `parameters` maps each name to a positive start, or to `Fixed`, `Bounded` or `Prior`.
-    Gradients are taken by differences. A category arrives as one 0/1 column for each of its values.
+    Parameters
+    ----------
+    function : callable
+        It takes rows A of shape (a, d) and B of shape (b, d), in the user's units, and returns the (a, b)
+        covariances. A category arrives as one 0/1 column for each of its values.
+    parameters : dict, optional
+        From each of the function's keywords to a positive start, or to `Fixed`, `Bounded` or a `Prior`.
+    variance : number, `Fixed`, `Bounded` or `Prior`, optional
+    columns : name, position or a list of them, optional
+        The inputs that it acts on; by default all.
+    pairwise : bool, default False
+        Whether the function takes two single rows and returns a number. That is much slower.
+
+    Examples
+    --------
+    >>> def cauchy(A, B, width):
+    ...     return 1 / (1 + (((A[:, None] - B) / width) ** 2).sum(axis=2))
+    >>> Custom(cauchy, {"width": 0.5})([[0.0]], [[1.0]]).round(4).tolist()
+    [[0.2]]
     """
+
+    name = "custom"
 
     function: Callable[..., Any]
     parameters: dict[str, Setting] = field(default_factory=dict)
@@ -32,10 +56,11 @@ class Custom(Leaf):
 
     def factors(self, builder: Builder) -> tuple[Factor, ...]:
         columns = [column for each in builder.domain.select(self.columns) for column in each.columns]
+        positions = []
         for name, setting in self.parameters.items():
             typical = float(setting) if isinstance(setting, Real) and float(setting) > 0 else 1.0
-            builder.parameter(f"parameters.{name}", setting, typical, priors.CUSTOM)
-        return (builder.table(_Call(self, columns), len(self.parameters)),)
+            positions.append(builder.parameter(f"parameters.{name}", setting, typical, priors.CUSTOM))
+        return (builder.table(UserFunction(self.function, list(self.parameters), columns, self.pairwise), positions),)
 
     def with_values(self, values: dict[str, Any]) -> Leaf:
         learned = {
@@ -45,24 +70,29 @@ class Custom(Leaf):
         return Leaf.with_values(replace(self, parameters=learned), {"variance": values["variance"]})
 
     def formula(self) -> str:
-        return f"Custom({getattr(self.function, '__name__', 'function')})"
+        return f"Custom({function_name(self.function)})"
 
 
 @dataclass(frozen=True)
-class _Call:
-    kernel: Custom
-    columns: list[int]
+class UserFunction(PythonFactor):
+    calls_user_code = True
 
-    def __call__(self, A: Array, B: Array, theta: Array) -> Array:
-        kernel, A, B = self.kernel, A[:, self.columns], B[:, self.columns]
-        values = dict(zip(kernel.parameters, np.exp(theta).tolist(), strict=True))
-        if kernel.pairwise:
-            result = np.array([[kernel.function(a, b, **values) for b in B] for a in A], dtype=float)
+    function: Callable[..., Any]
+    keywords: list[str]
+    columns: list[int]
+    pairwise: bool
+
+    def matrix(self, A: Points, B: Points, theta: Array) -> Array:
+        left, right = A.X[:, self.columns], B.X[:, self.columns]
+        values = dict(zip(self.keywords, np.exp(theta).tolist(), strict=True))
+        if self.pairwise:
+            result = [[self.function(a, b, **values) for b in right] for a in left]
         else:
-            result = np.asarray(kernel.function(A, B, **values), dtype=float)
-        if result.shape != (len(A), len(B)):
+            result = self.function(left, right, **values)
+        matrix = np.array(result, dtype=float, order="C")
+        if matrix.shape != (len(A), len(B)):
             raise InputError(
-                f"{kernel.formula()} must return a {len(A)} × {len(B)} matrix for that many rows, not shape "
-                f"{result.shape}; for a function of two single rows, pass pairwise=True."
+                f"Custom({function_name(self.function)}) must return a {len(A)} × {len(B)} matrix for that many rows, "
+                f"not shape {matrix.shape}; for a function of two single rows, pass pairwise=True."
             )
-        return result
+        return matrix

@@ -1,4 +1,8 @@
-"""Noise models. Each is a known variance, a learned one that is log-linear in a basis, or a kernel."""
+"""Noise models: what a measurement adds to the function.
+
+Independent noise, known as the nugget in kriging, has a known variance or a learned one, whose logarithm is linear
+in some basis. Noise that is correlated between rows is a further kernel, in the rows' steps of time.
+"""
 
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -7,13 +11,17 @@ from typing import Any
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.data.dataset import Points
+from gpfuse.data.inputs import Columns, Domain
 from gpfuse.errors import InputError
 from gpfuse.kernels import arma, priors
 from gpfuse.kernels.base import Kernel, Leaf
 from gpfuse.kernels.builder import Builder, Factor
-from gpfuse.kernels.domain import STEP, Columns, Domain, Input
-from gpfuse.kernels.settings import Bounded, Fixed, Prior, Setting
-from gpfuse.numerics.likelihood import FIRST_BASIS, KNOWN, LEARNED
+from gpfuse.kernels.compiled import NoiseBasis, NoiseTerm, PythonFactor
+from gpfuse.kernels.parameters import Bounded, Fixed, Prior, Setting
+
+# Heteroscedastic noise has about this many cosines in all, and at least two for each input.
+_COSINES, _FEWEST_COSINES = 6, 2
 
 
 class Noise:
@@ -23,25 +31,23 @@ class Noise:
         """The part that is correlated between rows."""
         return None
 
-    def declare(self, builder: Builder) -> None:
-        """Declare a weight for each row of the basis."""
-
-    def table(self, domain: Domain, X: Array) -> Array:
-        """The rows KNOWN and LEARNED, then the basis, as the compiled likelihood reads them."""
-        return np.zeros((FIRST_BASIS, len(X)))
+    def terms(self, builder: Builder) -> list[NoiseTerm]:
+        """The independent part. It declares a weight for each function of its basis."""
+        return []
 
 
 @dataclass(frozen=True)
 class Known(Noise):
+    """Independent noise of a known standard deviation."""
+
     std: float
 
-    def table(self, domain: Domain, X: Array) -> Array:
-        table = super().table(domain, X)
-        table[KNOWN] = self.std**2
-        return table
+    def terms(self, builder: Builder) -> list[NoiseTerm]:
+        return [NoiseTerm(self.std**2)]
 
 
 def _squared(setting: Any) -> Any:
+    """The setting of a variance, from that of its root. A negative number stays so, to be refused."""
     if isinstance(setting, Prior):
         return replace(setting, median=np.square(setting.median), spread=2 * setting.spread)
     if isinstance(setting, Fixed | Bounded):
@@ -51,78 +57,81 @@ def _squared(setting: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class White(Noise):
-    """Independent noise of one learned standard deviation; `std` is a start, `Bounded` or a `Prior`."""
+    """Independent noise of one learned standard deviation.
+
+    Parameters
+    ----------
+    std : number to start from, `Bounded` or `Prior`, optional
+
+    Examples
+    --------
+    >>> from gpfuse import GP
+    >>> gp = GP(noise=White(Bounded(0.1, 0.3)))
+    """
 
     std: Setting = None
 
-    def declare(self, builder: Builder) -> None:
-        spread = builder.domain.output_variance
-        typical, start = priors.TYPICAL_NOISE_SHARE * spread, priors.STARTING_NOISE_SHARE * spread
+    def terms(self, builder: Builder) -> list[NoiseTerm]:
+        variance = builder.domain.output_variance
+        typical, start = priors.TYPICAL_NOISE_SHARE * variance, priors.STARTING_NOISE_SHARE * variance
         builder.parameter("noise", _squared(self.std), typical, priors.NOISE_VARIANCE, start=start)
-
-    def table(self, domain: Domain, X: Array) -> Array:
-        table = np.ones((FIRST_BASIS + 1, len(X)))
-        table[KNOWN] = 0.0
-        return table
+        return [NoiseTerm(basis=(NoiseBasis("constant"),))]
 
 
 @dataclass(frozen=True, eq=False)
 class Varying(White):
-    """Independent noise whose size changes smoothly with the inputs in `columns` (default: all).
+    """Heteroscedastic noise: independent, with a size that changes smoothly with the inputs.
 
-    Its log-variance is a sum of half-waves along each input, and constant beyond the data.
+    Its log-variance is a sum of cosines along each input, and is constant beyond the data.
+
+    Parameters
+    ----------
+    std : number to start from, `Bounded` or `Prior`, optional
+        The typical standard deviation.
+    columns : name, position or a list of them, optional
+        The inputs on which it depends; by default all.
+
+    Examples
+    --------
+    >>> from gpfuse import GP
+    >>> gp = GP(noise=Varying(columns=["speed"]))
     """
 
     columns: Columns = None
 
-    def _waves(self, domain: Domain) -> list[tuple[Input, int]]:
-        inputs = [each for each in domain.select(self.columns) if each.varies]
-        count = max(2, 6 // max(len(inputs), 1))
-        return [(each, k) for each in inputs for k in range(len(each.categories) or count)]
-
-    def declare(self, builder: Builder) -> None:
-        super().declare(builder)
-        for each, _ in self._waves(builder.domain):
-            builder.parameter("noise_slope", None, 0.0, priors.NOISE_SLOPE, of=each)
-
-    def table(self, domain: Domain, X: Array) -> Array:
-        rows = [super().table(domain, X)]
-        for each, k in self._waves(domain):
+    def terms(self, builder: Builder) -> list[NoiseTerm]:
+        [constant] = super().terms(builder)
+        inputs = [each for each in builder.domain.select(self.columns) if each.varies]
+        harmonics = range(1, 1 + max(_FEWEST_COSINES, _COSINES // max(len(inputs), 1)))
+        basis = list(constant.basis)
+        for each in inputs:
             if each.categories:
-                rows.append(X[:, each.column + k])
+                own = [NoiseBasis("indicator", column) for column in each.columns]
             else:
-                position = np.clip((X[:, each.column] - each.low) / each.span, 0, 1)
-                rows.append(np.cos(np.pi * (k + 1) * position) / (k + 1))
-        return np.vstack(rows)
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Autocorrelation(Leaf):
-    """ARMA covariance in the lag between rows. The variance is that of the innovations."""
-
-    p: int
-    q: int
-    partial: Setting = None
-
-    def factors(self, builder: Builder) -> tuple[Factor, ...]:
-        for _ in range(self.p + self.q):
-            builder.parameter("partial", None, 0.0, priors.PARTIAL_CORRELATION)
-        return (builder.table(self._covariance, self.p + self.q),)
-
-    def coefficients(self, theta: Any) -> tuple[Array, Array]:
-        partial = np.tanh(np.atleast_1d(theta))
-        return arma.coefficients_from(partial[: self.p]), -arma.coefficients_from(-partial[self.p :])
-
-    def _covariance(self, A: Array, B: Array, theta: Array) -> Array:
-        lags = np.abs(A[:, STEP, None].astype(np.int64) - B[:, STEP].astype(np.int64))
-        return arma.autocovariance(*self.coefficients(theta), int(lags.max()) + 1)[lags]
+                own = [NoiseBasis("cosine", each.column, each.low, each.span, harmonic) for harmonic in harmonics]
+            for _ in own:
+                builder.parameter("noise_weight", None, 0.0, priors.NOISE_WEIGHT, of=each)
+            basis += own
+        return [NoiseTerm(basis=tuple(basis))]
 
 
 @dataclass(frozen=True)
 class ARMA(Noise):
-    """Noise that is correlated in time: εₜ = Σᵖ aᵢεₜ₋ᵢ + eₜ + Σ^q bⱼeₜ₋ⱼ.
+    """Noise that is correlated in time: εₜ = Σᵖ aᵢεₜ₋ᵢ + eₜ + Σ^q bⱼeₜ₋ⱼ (Murray-Smith and Girard 2001).
 
     Time is the order of the rows, unless `fit` is given `time`.
+
+    Parameters
+    ----------
+    p : int, default 1
+        The number of autoregressive coefficients a.
+    q : int, default 0
+        The number of moving-average coefficients b.
+
+    Examples
+    --------
+    >>> from gpfuse import GP
+    >>> gp = GP(noise=ARMA(1, 1))
     """
 
     p: int = 1
@@ -132,12 +141,33 @@ class ARMA(Noise):
         if not all(isinstance(order, Integral) and order >= 0 for order in (self.p, self.q)) or self.p + self.q == 0:
             raise InputError(f"{self} needs whole orders p and q of 0 or more, not both 0.")
         typical = priors.STARTING_NOISE_SHARE * domain.output_variance
-        return Autocorrelation(p=self.p, q=self.q, variance=Prior(typical, priors.NOISE_VARIANCE.spread))
+        return _Innovations(orders=self, variance=Prior(typical, priors.NOISE_VARIANCE.spread))
 
 
-def with_known_rows(table: Array, known: Array) -> Array:
-    """Where a row comes with its own variance, that replaces the model's."""
-    given = ~np.isnan(known)
-    if given.any():
-        table[KNOWN, given], table[LEARNED, given] = known[given], 0.0
-    return table
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Innovations(Leaf):
+    """The kernel of ARMA noise. Its variance is that of the innovations eₜ."""
+
+    name = "arma"
+
+    orders: ARMA
+
+    def factors(self, builder: Builder) -> tuple[Factor, ...]:
+        count = self.orders.p + self.orders.q
+        positions = [builder.parameter("partial", None, 0.0, priors.PARTIAL_CORRELATION) for _ in range(count)]
+        return (builder.table(Autocovariance(self.orders.p), positions),)
+
+
+@dataclass(frozen=True)
+class Autocovariance(PythonFactor):
+    """γ(|t − t'|) of an ARMA process. Its parameters are tanh⁻¹ of partial autocorrelations, the first `p` for a."""
+
+    p: int
+
+    def matrix(self, A: Points, B: Points, theta: Array) -> Array:
+        assert A.step is not None and B.step is not None
+        lags = np.abs(A.step[:, None] - B.step)
+        return arma.autocovariance(*arma.coefficients(theta, self.p), int(lags.max()) + 1)[lags]
+
+    def diagonal(self, points: Points, theta: Array) -> Array:
+        return np.repeat(arma.autocovariance(*arma.coefficients(theta, self.p), 1), len(points))

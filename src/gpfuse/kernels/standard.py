@@ -1,29 +1,57 @@
-"""The built-in kernels. With r² = Σ(xₖ − x'ₖ)²/ℓₖ², each is its variance times the formula in its docstring."""
+"""The built-in kernels (Rasmussen and Williams 2006, section 4.2).
 
+With r² = Σ(xₖ − x'ₖ)²/ℓₖ², each is its variance times the formula in its docstring. A length scale ℓₖ for each input
+is what is known as automatic relevance determination, or ARD.
+"""
+
+import inspect
 import math
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from gpfuse.data.inputs import Columns, Input, column_keys
 from gpfuse.errors import InputError
 from gpfuse.kernels import priors
 from gpfuse.kernels.base import Leaf
-from gpfuse.kernels.builder import Builder, Factor
-from gpfuse.kernels.domain import Columns, Input, column_keys
-from gpfuse.kernels.settings import Fixed, Numbers, Setting, spread_over
+from gpfuse.kernels.builder import Builder, Factor, Feature
+from gpfuse.kernels.parameters import Fixed, Numbers, Setting, spread_over
 from gpfuse.numerics import layout
 from gpfuse.numerics.layout import NONE
 
-Feature = tuple[int, int, int, int, float, float]
+_MOST_LISTED_WARPS = 4
+Class = TypeVar("Class", bound=type)
+
+_SCALED_PARAMETERS = """\
+length_scale : setting, optional
+    ℓ: one for all inputs, or a list with one for each. A setting is a number to start from, `Fixed`, `Bounded`
+    or a `Prior`; what is left out is learned.
+variance : setting, optional
+columns : name, position or a list of them, optional
+    The inputs that it acts on; by default all. Two different categories are one unit apart.
+shared : bool, default False
+    Whether all inputs have one length scale, in the user's units."""
+_WARP_PARAMETERS = """\
+warp : name, position or a list of them, optional
+    Inputs that are first bent by u ↦ log(1 + u(eᶜ − 1))/c, where u runs from 0 to 1 over their range.
+bend : setting, optional
+    c, for each warped input."""
 
 
-def _listed(columns: Sequence[int | str] | int | str) -> str:
-    return ", ".join(map(str, column_keys(columns)))
+def _documented(kernel: Class) -> Class:
+    """Put the parameters that kernels share into a docstring, so that `help` shows them all."""
+    shared = {"<scaled>": _SCALED_PARAMETERS, "<warp>": _WARP_PARAMETERS}
+    lines = inspect.cleandoc(kernel.__doc__ or "").splitlines()
+    kernel.__doc__ = "\n".join(shared.get(line, line) for line in lines)
+    return kernel
 
 
-def _plain(each: Input, scale: int, origin: float) -> list[Feature]:
+def _listed(columns: Columns) -> str:
+    return ", ".join(key.name if isinstance(key, Input) else str(key) for key in column_keys(columns))
+
+
+def _plain_features(each: Input, scale: int, origin: float) -> list[Feature]:
     if each.categories:  # two indicators change between categories, which puts them one unit apart
         return [(layout.PLAIN, column, scale, NONE, 0.0, math.sqrt(0.5)) for column in each.columns]
     return [(layout.PLAIN, each.column, scale, NONE, origin, 1.0)]
@@ -39,16 +67,14 @@ class Scaled(Leaf):
     shared: bool = False
 
     def _typical_scales(self, inputs: list[Input]) -> list[float]:
-        share = priors.typical_length_scale(sum(each.varies for each in inputs))
-        # A change of category is a whole unit, and two random numbers are 0.4 of their range apart.
-        return [share * (2.5 if each.categories else each.span) for each in inputs]
+        return priors.typical_length_scales(inputs)
 
     def _scales(self, builder: Builder, inputs: list[Input]) -> list[int]:
+        """Declare the length scales, and return the position in θ of each input's."""
         typical = self._typical_scales(inputs)
         if self.shared:
-            return [builder.parameter("length_scale", self.length_scale, max(typical), priors.LENGTH_SCALE)] * len(
-                inputs
-            )
+            position = builder.parameter("length_scale", self.length_scale, max(typical), priors.LENGTH_SCALE)
+            return [position for _ in inputs]
         settings = spread_over(self.length_scale, len(inputs), "length_scale")
         return [
             builder.parameter("length_scale", setting, scale, priors.LENGTH_SCALE, of=each)
@@ -63,83 +89,173 @@ class Scaled(Leaf):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Stationary(Scaled):
-    """A function of r². The inputs named in `warp` are first bent by a learned, logarithm-like map."""
+    """A function of r² alone: its `profile`, whose formula is in `numerics.tiles`."""
 
-    kind: ClassVar[int]
+    profile: ClassVar[int]
+
     warp: Columns = None
     bend: Setting = None
 
     def _shape(self, builder: Builder) -> int:
+        """Declare the profile's own parameter, if it has one, and return its position in θ."""
         return NONE
+
+    def _bends(self, builder: Builder) -> dict[int, int]:
+        """Declare the warps, and return the position in θ of each one's bend, by column."""
+        warped = [] if self.warp is None else builder.domain.select(self.warp)
+        bends = {}
+        for each, setting in zip(warped, spread_over(self.bend if warped else None, len(warped), "bend"), strict=True):
+            if each.categories:
+                raise InputError(f"{each.name} is a category, so it cannot be warped.")
+            bends[each.column] = builder.parameter("bend", setting, 0.0, priors.BEND, of=each)
+        return bends
+
+    def factors(self, builder: Builder) -> tuple[Factor, ...]:
+        inputs = builder.domain.select(self.columns)
+        scales, bends = self._scales(builder, inputs), self._bends(builder)
+        features: list[Feature] = []
+        for each, scale in zip(inputs, scales, strict=True):
+            if each.column in bends:
+                features.append((layout.WARPED, each.column, scale, bends[each.column], each.low, each.span))
+            else:
+                features += _plain_features(each, scale, each.low)
+        return (builder.factor(self.profile, features, self._shape(builder)),)
 
     def formula(self) -> str:
         if self.warp is None or isinstance(self.bend, Fixed):
             return super().formula()
-        is_many = np.size(self.warp) > 4
-        return f"{super().formula()}[warped {f'in {np.size(self.warp)} inputs' if is_many else _listed(self.warp)}]"
-
-    def factors(self, builder: Builder) -> tuple[Factor, ...]:
-        inputs = builder.domain.select(self.columns)
-        scales = self._scales(builder, inputs)
-        bends = {}
-        if self.warp is not None:
-            warped = builder.domain.select(self.warp)
-            for each, setting in zip(warped, spread_over(self.bend, len(warped), "bend"), strict=True):
-                if each.categories:
-                    raise InputError(f"{each.name} is a category, so it cannot be warped.")
-                bends[each] = builder.parameter("bend", setting, 0.0, priors.BEND, of=each)
-        features: list[Feature] = []
-        for each, scale in zip(inputs, scales, strict=True):
-            if bends and each in bends:
-                features.append((layout.WARPED, each.column, scale, bends[each], each.low, each.span))
-            else:
-                features += _plain(each, scale, each.low)
-        return (builder.factor(self.kind, features, self._shape(builder)),)
+        count = np.size(self.warp)  # type: ignore[arg-type]
+        which = f"in {count} inputs" if count > _MOST_LISTED_WARPS else _listed(self.warp)
+        return f"{super().formula()}[warped {which}]"
 
 
+@_documented
 class Gaussian(Stationary):
-    """exp(−r²/2): infinitely smooth."""
+    """exp(−r²/2), also known as the squared exponential or RBF kernel. Its functions are infinitely smooth.
 
-    kind = layout.GAUSSIAN
+    Parameters
+    ----------
+    <scaled>
+    <warp>
+
+    Examples
+    --------
+    >>> Gaussian()([[0.0]], [[1.0]]).round(4).tolist()
+    [[0.6065]]
+    """
+
+    name = "gaussian"
+    profile = layout.GAUSSIAN
 
 
+@_documented
 class Exponential(Stationary):
-    """exp(−r): continuous but rough."""
+    """exp(−r), the Matérn kernel of order 1/2. Its functions are continuous but rough.
 
-    kind = layout.EXPONENTIAL
+    Parameters
+    ----------
+    <scaled>
+    <warp>
+
+    Examples
+    --------
+    >>> Exponential()([[0.0]], [[1.0]]).round(4).tolist()
+    [[0.3679]]
+    """
+
+    name = "exponential"
+    profile = layout.EXPONENTIAL
 
 
+@_documented
 class Matern32(Stationary):
-    """(1 + √3r) exp(−√3r): once differentiable."""
+    """(1 + √3r) exp(−√3r), the Matérn kernel of order 3/2. Its functions are once differentiable.
 
-    kind = layout.MATERN32
+    Parameters
+    ----------
+    <scaled>
+    <warp>
+
+    Examples
+    --------
+    >>> Matern32()([[0.0]], [[1.0]]).round(4).tolist()
+    [[0.4834]]
+    """
+
+    name = "matern32"
+    profile = layout.MATERN32
 
 
+@_documented
 class Matern52(Stationary):
-    """(1 + √5r + 5r²/3) exp(−√5r): twice differentiable."""
+    """(1 + √5r + 5r²/3) exp(−√5r), the Matérn kernel of order 5/2. Its functions are twice differentiable.
 
-    kind = layout.MATERN52
+    Parameters
+    ----------
+    <scaled>
+    <warp>
+
+    Examples
+    --------
+    >>> Matern52()([[0.0]], [[1.0]]).round(4).tolist()
+    [[0.524]]
+    """
+
+    name = "matern52"
+    profile = layout.MATERN52
 
 
+@_documented
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RationalQuadratic(Stationary):
-    """(1 + r²/2α)^−α: Gaussians of many length scales; the smaller `alpha`, the wider their range."""
+    """(1 + r²/2α)^−α: a mixture of Gaussian kernels of many length scales.
 
-    kind = layout.RATIONAL_QUADRATIC
+    Parameters
+    ----------
+    <scaled>
+    <warp>
+    alpha : setting, optional
+        The smaller it is, the wider the range of those length scales.
+
+    Examples
+    --------
+    >>> RationalQuadratic(alpha=0.5)([[0.0]], [[1.0]]).round(4).tolist()
+    [[0.7071]]
+    """
+
+    name = "rational_quadratic"
+    profile = layout.RATIONAL_QUADRATIC
+
     alpha: Setting = None
 
     def _shape(self, builder: Builder) -> int:
         return builder.parameter("alpha", self.alpha, 1.0, priors.TAIL_SHAPE)
 
 
+@_documented
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Periodic(Scaled):
-    """exp(−2 Σ sin²(π(xₖ − x'ₖ)/pₖ)/ℓₖ²). Here ℓ has no unit; a `period` not given starts from the periodogram."""
+    """exp(−2 Σ sin²(π(xₖ − x'ₖ)/pₖ)/ℓₖ²): the Gaussian kernel of inputs wrapped round a circle. Here ℓ has no unit.
+
+    Parameters
+    ----------
+    <scaled>
+    period : setting, optional
+        p, for each numeric input. One that is not given starts from the periodogram.
+
+    Examples
+    --------
+    >>> Periodic(period=2.0)([[0.0]], [[1.0], [2.0]]).round(4).tolist()
+    [[0.1353, 1.0]]
+    """
+
+    name = "periodic"
 
     period: Setting = None
 
     def _typical_scales(self, inputs: list[Input]) -> list[float]:
-        return [math.sqrt(sum(each.varies for each in inputs) or 1)] * len(inputs)
+        varying = max(sum(each.varies for each in inputs), 1)
+        return [math.sqrt(varying) for _ in inputs]
 
     def factors(self, builder: Builder) -> tuple[Factor, ...]:
         inputs = builder.domain.select(self.columns)
@@ -148,17 +264,31 @@ class Periodic(Scaled):
         features: list[Feature] = []
         for each, scale in zip(inputs, scales, strict=True):
             if each.categories:
-                features += _plain(each, scale, 0.0)
+                features += _plain_features(each, scale, 0.0)
                 continue
-            # It is the Gaussian kernel of the input wrapped round a circle.
             period = builder.parameter("period", next(periods), each.span / 2, priors.PERIOD, of=each)
             features += [(wave, each.column, scale, period, each.low, 1.0) for wave in (layout.COSINE, layout.SINE)]
         return (builder.factor(layout.GAUSSIAN, features),)
 
 
+@_documented
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Linear(Scaled):
-    """Σ(xₖ − cₖ)(x'ₖ − cₖ)/ℓₖ²: a plane through the `origin` c, which defaults to the middle of the data."""
+    """Σ(xₖ − cₖ)(x'ₖ − cₖ)/ℓₖ²: a linear trend that is zero at c.
+
+    Parameters
+    ----------
+    <scaled>
+    origin : float, or one for each input, optional
+        c; by default the middle of the data.
+
+    Examples
+    --------
+    >>> Linear(origin=1.0)([[3.0]], [[4.0]]).tolist()
+    [[6.0]]
+    """
+
+    name = "linear"
 
     origin: Numbers | None = None
 
@@ -167,5 +297,7 @@ class Linear(Scaled):
         origins = spread_over(self.origin, len(inputs), "origin")
         features: list[Feature] = []
         for each, scale, origin in zip(inputs, self._scales(builder, inputs), origins, strict=True):
-            features += _plain(each, scale, (each.low + each.high) / 2 if origin is None else origin)
+            if origin is None:
+                origin = (each.low + each.high) / 2 if builder.has_data else 0.0
+            features += _plain_features(each, scale, origin)
         return (builder.factor(layout.DOT, features),)

@@ -14,7 +14,7 @@ VALUE, BY_SHAPE, BY_INPUT = range(3)
 
 @inner
 def _warp(u: float, bend: float) -> tuple[float, float, float]:
-    """w = log(1 + u(eᶜ − 1))/c on [0, 1], straight beyond; with its slopes in c and in u.
+    """w = log(1 + u(eᶜ − 1))/c on [0, 1], straight beyond; with its derivatives in c and in u.
 
     A bend c > 0 stretches the low end, as a logarithm does, and c < 0 the high end.
     """
@@ -62,7 +62,7 @@ def fill_features(layout: Layout, theta: Array, X: Array, out: Array) -> None:
 
 @compiled
 def map_features(layout: Layout, theta: Array, X: Array) -> Array:
-    """(3, features, rows): each feature and its slopes, with rows last so that inner loops are contiguous."""
+    """(3, features, rows): each feature and its derivatives, with rows last so that inner loops are contiguous."""
     out = np.empty((3, len(layout.features), len(X)))
     fill_features(layout, theta, X, out)
     return out

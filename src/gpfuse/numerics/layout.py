@@ -14,10 +14,13 @@ from gpfuse.arrays import Array, Indices
 NONE = -1
 
 # Maps from a column to a feature.
-PLAIN, WARPED, COSINE, SINE, MASK, GATE = range(6)
+MAP_NAMES = ("plain", "warp", "cosine", "sine", "mask", "gate")
+PLAIN, WARPED, COSINE, SINE, MASK, GATE = range(len(MAP_NAMES))
 
-# Kinds of factor.
-GAUSSIAN, EXPONENTIAL, MATERN32, MATERN52, RATIONAL_QUADRATIC, DOT, TABLE = range(7)
+# Kinds of factor. A model file holds the names and not the numbers.
+PROFILE_NAMES = ("gaussian", "exponential", "matern32", "matern52", "rational_quadratic", "dot")
+GAUSSIAN, EXPONENTIAL, MATERN32, MATERN52, RATIONAL_QUADRATIC, DOT = range(len(PROFILE_NAMES))
+TABLE = len(PROFILE_NAMES)
 
 
 class Layout(NamedTuple):

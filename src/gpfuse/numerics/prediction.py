@@ -82,7 +82,7 @@ def moments(
 
 
 @inner
-def _add_slopes(
+def _add_gradients(
     is_dot: bool, seen: Array, own: Array, rate: Array, tile: Tile, product: Array, weights: Array, out: Array
 ) -> None:
     """One feature's share. `weights` has a column for each point, or one for all."""
@@ -101,12 +101,12 @@ def _add_slopes(
 
 
 @compiled
-def add_weighted_slopes(
+def add_weighted_gradients(
     layout: Layout, theta: Array, X: Array, seen: Array, alpha: Array, weights: Array, out: Array
 ) -> None:
     """Add Σᵢ αᵢ ∂k(xᵢ, x)/∂x to out[0], which is (columns of X, points); and to any out[1], the same with `weights`.
 
-    α is one column, and `weights` has one for each point. Tables have no slope.
+    α is one column, and `weights` has one for each point. Tables have no gradient.
     """
     rows, points = seen.shape[2], len(X)
     features, work = np.empty((3, len(layout.features), points)), np.empty((work_rows(layout), TILE_SIZE))
@@ -126,4 +126,6 @@ def add_weighted_slopes(
                         own, rate, column = features[VALUE, at], features[BY_INPUT, at], layout.features[at, 1]
                         for which in range(len(out)):
                             chosen = weights if which else alpha
-                            _add_slopes(is_dot, seen[VALUE, at], own, rate, tile, product, chosen, out[which, column])
+                            _add_gradients(
+                                is_dot, seen[VALUE, at], own, rate, tile, product, chosen, out[which, column]
+                            )

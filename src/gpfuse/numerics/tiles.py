@@ -9,7 +9,17 @@ import math
 from gpfuse.arrays import Array
 from gpfuse.numerics.features import VALUE
 from gpfuse.numerics.jit import decay, inner, logarithm, pasted
-from gpfuse.numerics.layout import DOT, EXPONENTIAL, GAUSSIAN, MATERN32, MATERN52, NONE, TABLE, Layout
+from gpfuse.numerics.layout import (
+    DOT,
+    EXPONENTIAL,
+    GAUSSIAN,
+    MATERN32,
+    MATERN52,
+    NONE,
+    RATIONAL_QUADRATIC,
+    TABLE,
+    Layout,
+)
 
 Tile = tuple[int, int, int, int]
 
@@ -96,7 +106,7 @@ def _profile(kind: int, shape: float, size: int, value: Array, slope: Array, by_
             r = math.sqrt(5.0 * value[k])
             fall = decay(r)
             value[k], slope[k] = (1.0 + r + r * r * (1 / 3)) * fall, -5 / 6 * (1.0 + r) * fall
-    else:
+    elif kind == RATIONAL_QUADRATIC:
         for k in range(size):
             base = 1.0 + value[k] * (0.5 / shape)
             exponent = shape * logarithm(base)

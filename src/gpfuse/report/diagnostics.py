@@ -26,7 +26,23 @@ def _diagonal(ax: Axes) -> Any:
 
 
 def parity(model: Surrogate, *, output: Any = None, ax: Axes | None = None) -> Axes:
-    """Each of the target's runs against its prediction from all the others, with the 95% interval."""
+    """Each of the target's runs against its prediction from all the others, with the 95% interval.
+
+    Parameters
+    ----------
+    model : fitted GP or MultiFidelityGP
+    output : name or position, optional
+        The default is the first.
+    ax : Axes, optional
+        By default a new pyplot figure's. It is returned.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> X = np.random.default_rng(0).random((20, 2))
+    >>> gp = gf.GP().fit(X, np.sin(4 * X[:, 0]) + X[:, 1])
+    >>> ax = gf.plots.parity(gp)
+    """
     view = View(model, output)
     actual, mean, std = view.accuracy()
     # In the order of the errors, so that the worst stay and the share of misses stays true.
@@ -47,14 +63,30 @@ def parity(model: Surrogate, *, output: Any = None, ax: Axes | None = None) -> A
 
 
 def calibration(model: Surrogate, *, output: Any = None, ax: Axes | None = None) -> Axes:
-    """The share of the target's left-out runs that each interval held, against the share that it claims."""
+    """The coverage of the target's left-out runs by each interval, against its nominal level.
+
+    Parameters
+    ----------
+    model : fitted GP or MultiFidelityGP
+    output : name or position, optional
+        The default is the first.
+    ax : Axes, optional
+        By default a new pyplot figure's. It is returned.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> X = np.random.default_rng(0).random((20, 2))
+    >>> gp = gf.GP().fit(X, np.sin(4 * X[:, 0]) + X[:, 1])
+    >>> ax = gf.plots.calibration(gp)
+    """
     actual, mean, std = View(model, output).accuracy()
     claimed = np.linspace(0, 1, 101)[1:-1]
-    held = (np.abs(actual - mean) <= stats.norm.ppf(0.5 + claimed / 2)[:, None] * std).mean(axis=1)
-    ax = labelled(ax, "the interval claims", "it held")
+    coverage = (np.abs(actual - mean) <= stats.norm.ppf(0.5 + claimed / 2)[:, None] * std).mean(axis=1)
+    ax = labelled(ax, "nominal level", "coverage")
     low, high = np.array(stats.binom.interval(0.95, len(actual), claimed)) / len(actual)
     chance = ax.fill_between(claimed, low, high, color=FAINT, alpha=0.2, linewidth=0)
-    [line] = ax.plot(claimed, held, color=ACCENT, clip_on=False)
+    [line] = ax.plot(claimed, coverage, color=ACCENT, clip_on=False)
     ax.set(xlim=(0, 1), ylim=(0, 1))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
@@ -63,7 +95,24 @@ def calibration(model: Surrogate, *, output: Any = None, ax: Axes | None = None)
 
 
 def cheap_against_accurate(model: Surrogate, source: Any = None, *, output: Any = None, ax: Axes | None = None) -> Axes:
-    """The target's runs against a cheap source, or every one: its run at the same inputs, or else its model."""
+    """The target's runs against a cheap source, or every one: its run at the same inputs, or else its model.
+
+    Parameters
+    ----------
+    model : fitted MultiFidelityGP
+    source : label, optional
+    output : name or position, optional
+        The default is the first.
+    ax : Axes, optional
+        By default a new pyplot figure's. It is returned.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> X, y = [[0], [1], [2], [3], [0], [3]], [1.0, 2.0, 4.0, 5.0, 2.1, 9.9]
+    >>> model = gf.MultiFidelityGP("fine").fit(X, y, 4 * ["coarse"] + 2 * ["fine"])
+    >>> ax = gf.plots.cheap_against_accurate(model)
+    """
     view = View(model, output)
     cheap = [index for index, label in enumerate(view.sources[:-1]) if source in (None, label)]
     if not cheap:
@@ -94,7 +143,23 @@ def _share_axes(ax: Axes | None, names: Sequence[str]) -> Axes:
 
 
 def sensitivities(indices: Surrogate | pd.DataFrame, *, output: Any = None, ax: Axes | None = None) -> Axes:
-    """The largest Sobol indices with their 95% intervals, from a table that `sobol` gave or from a model."""
+    """The largest Sobol indices with their 95% intervals, from a table that `sobol` gave or from a model.
+
+    Parameters
+    ----------
+    indices : DataFrame, or fitted GP or MultiFidelityGP
+    output : name or position, optional
+        The default is the first.
+    ax : Axes, optional
+        By default a new pyplot figure's. It is returned.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> X = np.random.default_rng(0).random((20, 2))
+    >>> gp = gf.GP().fit(X, np.sin(4 * X[:, 0]) + X[:, 1])
+    >>> ax = gf.plots.sensitivities(gp)
+    """
     if not isinstance(indices, pd.DataFrame):
         indices = sobol(indices, output=output or 0)
     elif indices.index.nlevels > 1:

@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 
 from gpfuse import progress
 from gpfuse.analysis.sensitivity import MOST_INPUTS, sobol
+from gpfuse.data import Input
 from gpfuse.errors import InputError
 from gpfuse.estimators.assessment import Assessment, assess, scored_rows
 from gpfuse.estimators.summary import RowNamer, facts, numbered_row
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.files import require_writable
 from gpfuse.intervals import Z95
-from gpfuse.kernels.domain import ROW, Input
 from gpfuse.report import plots, verdict
 from gpfuse.report.diagnostics import MOST_BARS, importance
 from gpfuse.report.page import Chapter, Section, Table, picture, write_page
@@ -63,7 +63,7 @@ def _slices(view: View, ranked: list[Input]) -> Section:
 def _response(view: View, ranked: list[Input]) -> Iterator[Section]:
     model, name = view.model, view.name
     if len(ranked) < 2:
-        caption = f"The band is the doubt about {name} itself; a new measurement would add its noise to that."
+        caption = f"The band is the uncertainty of {name} itself; a new measurement would add its noise to that."
         drawn = picture(partial(plots.fit, model, output=name), f"The fit of {name}", caption, (5.2, 3.8))
         yield Section("What the model predicts", pictures=[drawn])
         return
@@ -99,10 +99,10 @@ def _sensitivities(view: View, assessment: Assessment) -> Section:
 
 def _checks(view: View, assessment: Assessment, ranked: list[Input], name_row: RowNamer) -> Section:
     (actual, mean, std), data, inputs = assessment.accuracy, view.output.posterior.data, ranked[:_INPUTS_OF_WORST_RUNS]
-    X = data.X[scored_rows(data, view.target)]
-    thinning = f" {MOST_POINTS} of the {len(X):,} checked runs are shown, the worst among them." * (
-        len(X) > MOST_POINTS
-    )
+    checked, thinning = data.take(scored_rows(data, view.target)), ""
+    assert checked.row is not None
+    if len(checked) > MOST_POINTS:
+        thinning = f" {MOST_POINTS} of the {len(checked):,} checked runs are shown, the worst among them."
     captions = {
         plots.parity: "Each run against its prediction from the others; the line is a perfect match." + thinning,
         plots.calibration: "Below the grey band the error bars are too narrow; above it they are cautious.",
@@ -113,10 +113,10 @@ def _checks(view: View, assessment: Assessment, ranked: list[Input], name_row: R
     ]
     rows = [
         [
-            name_row(int(X[row, ROW])),
+            name_row(int(checked.row[row])),
             number(actual[row], 5),
             plus_minus(mean[row], Z95 * std[row]),
-            *(value_text(each, X[row]) for each in inputs),
+            *(value_text(each, checked.X[row]) for each in inputs),
         ]
         for row in np.argsort(-np.abs(actual - mean))[:_WORST_RUNS]
     ]
@@ -166,7 +166,21 @@ def write_report(
 ) -> None:
     """Write one self-contained HTML page on a fitted model or a study, with the verdict first.
 
-    `name_row` says what to call a run, given its position in the fitted table. `budget` is shown for a study.
+    Parameters
+    ----------
+    model : fitted GP or MultiFidelityGP, or Study
+    path : str or path
+        An existing file is replaced only once the new one is complete.
+    title : str, optional
+    name_row : function, optional
+        What to call a run, given its position in the fitted table.
+    budget : float, optional
+        That of a study, to show beside what it spent.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> gf.write_report(gf.GP().fit({"load": [0, 1, 2, 3]}, [1.0, 3.0, 2.0, 0.5]), "model.html")
     """
     require_writable(path)
     if isinstance(model, Study):
@@ -175,7 +189,7 @@ def write_report(
     first = View(model)
     if (count := len(model.fitted_.outputs)) > MOST_OUTPUTS:
         raise InputError(f"A report holds at most {MOST_OUTPUTS} outputs, and the model has {count:,}.")
-    chapters = [_chapter(View(model, at), assessment, name_row) for at, assessment in enumerate(assess(model))]
+    chapters = [_chapter(View(model, at), assessment, name_row) for at, assessment in enumerate(assess(model.fitted_))]
     names = [each.name for each in first.inputs]
     inputs = listed(names) if len(names) <= 4 else counted(len(names), "input")
     sources = f" from {listed([str(label) for label in first.sources[::-1]])}" if first.target else ""

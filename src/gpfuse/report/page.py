@@ -11,8 +11,8 @@ import jinja2
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from gpfuse import __version__
 from gpfuse.files import replacing
+from gpfuse.version import __version__
 
 Tone = Literal["good", "caution", "bad", "neutral"]
 

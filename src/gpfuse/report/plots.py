@@ -3,8 +3,8 @@
 Inputs and outputs are given by name or position; `output` defaults to the first.
 """
 
+from gpfuse.report.acquisition import acquisition
 from gpfuse.report.diagnostics import calibration, cheap_against_accurate, parity, sensitivities
-from gpfuse.report.prospects import acquisition
 from gpfuse.report.response import contour, fit, slice_along
 from gpfuse.report.study_runs import best_against_cost
 

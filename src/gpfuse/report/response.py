@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from gpfuse.data.inputs import Input, find_input
 from gpfuse.errors import InputError
 from gpfuse.estimators.options import one_of
 from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.intervals import Z95
-from gpfuse.kernels.domain import Input, find_input
 from gpfuse.report.style import (
     ACCENT,
     FAINT,
@@ -55,6 +55,25 @@ def fit(model: Surrogate, along: Any = None, *, at: Fixed = None, output: Any = 
     """The mean, its 95% band and every source's runs, along one input.
 
     With more inputs the curve is that of `slice_along`, and the runs are shown whatever their other inputs are.
+
+    Parameters
+    ----------
+    model : fitted GP or MultiFidelityGP
+    along : name or position, optional
+        It is needed if several inputs vary.
+    at : dict, optional
+        Values of the other inputs. The default is the target's median, or its commonest category.
+    output : name or position, optional
+        The default is the first.
+    ax : Axes, optional
+        By default a new pyplot figure's. It is returned.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> X = np.random.default_rng(0).random((20, 2))
+    >>> gp = gf.GP().fit(X, np.sin(4 * X[:, 0]) + X[:, 1])
+    >>> ax = gf.plots.fit(gp, "x0")
     """
     view = View(model, output)
     if along is None and len(view.varying) > 1:
@@ -77,7 +96,23 @@ def fit(model: Surrogate, along: Any = None, *, at: Fixed = None, output: Any = 
 def slice_along(model: Surrogate, along: Any, *, at: Fixed = None, output: Any = None, ax: Axes | None = None) -> Axes:
     """The mean and its 95% band along one input, with ticks where the target's runs lie.
 
-    The other inputs are as `at` gives them, or else at the target's median or commonest category.
+    Parameters
+    ----------
+    model : fitted GP or MultiFidelityGP
+    along : name or position
+    at : dict, optional
+        Values of the other inputs. The default is the target's median, or its commonest category.
+    output : name or position, optional
+        The default is the first.
+    ax : Axes, optional
+        By default a new pyplot figure's. It is returned.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> X = np.random.default_rng(0).random((20, 2))
+    >>> gp = gf.GP().fit(X, np.sin(4 * X[:, 0]) + X[:, 1])
+    >>> ax = gf.plots.slice_along(gp, "x0", at={"x1": 0.2})
     """
     view = View(model, output)
     each = find_input(view.inputs, along)
@@ -99,7 +134,27 @@ def contour(
     output: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The "mean" or the "std" over two inputs, with the target's runs. The others are as in `slice_along`."""
+    """The prediction over two inputs, with the target's runs.
+
+    Parameters
+    ----------
+    model : fitted GP or MultiFidelityGP
+    x, y : names or positions
+    show : "mean" or "std", default "mean"
+    at : dict, optional
+        Values of the other inputs. The default is the target's median, or its commonest category.
+    output : name or position, optional
+        The default is the first.
+    ax : Axes, optional
+        By default a new pyplot figure's. It is returned.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> X = np.random.default_rng(0).random((20, 2))
+    >>> gp = gf.GP().fit(X, np.sin(4 * X[:, 0]) + X[:, 1])
+    >>> ax = gf.plots.contour(gp, "x0", "x1", show="std")
+    """
     view, is_mean = View(model, output), one_of("show", show, ("mean", "std")) == "mean"
     pair = find_input(view.inputs, x), find_input(view.inputs, y)
     if pair[0] == pair[1] or any(each.categories or not each.varies for each in pair):

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpfuse.report import study_verdict, verdict
+from gpfuse.report.acquisition import AcquisitionPlots, design_inputs
 from gpfuse.report.diagnostics import parity
 from gpfuse.report.page import Chapter, Finding, Section, Table, picture, write_page
-from gpfuse.report.prospects import Prospects, design_inputs
 from gpfuse.report.study_runs import best_against_cost, runs_along
 from gpfuse.report.study_verdict import assignments, cell
 from gpfuse.report.view import View
@@ -75,15 +75,15 @@ def _places(study: Study) -> Section:
     return Section("Where it looked", text, pictures, is_compact=len(shown) > 1)
 
 
-def _prospects(study: Study) -> Section:
-    prospects, inputs = Prospects(study), design_inputs(study)
+def _acquisitions(study: Study) -> Section:
+    plots, inputs = AcquisitionPlots(study), design_inputs(study)
     shown = inputs[:_MOST_ACQUISITIONS]
     size = _PANEL if len(shown) > 1 else (5.2, 3.2)
-    pictures = [picture(partial(prospects.draw, e), f"The {prospects.label} along {e.name}", size=size) for e in shown]
+    pictures = [picture(partial(plots.draw, e), f"The {plots.label} along {e.name}", size=size) for e in shown]
     which = "each input" if shown == inputs else f"the first {len(shown)} inputs"
-    where = "through the best design (dashed)" if prospects.has_best else "through the most promising point"
+    where = "through the best design (dashed)" if plots.has_best else "through the most promising point"
     where = "at the candidates" if study.space.table is not None else where
-    text = f"The {prospects.label} for one more run on the target, along {which}, {where}."
+    text = f"The {plots.label} for one more run on the target, along {which}, {where}."
     return Section("What another run could bring", text, pictures, is_compact=len(shown) > 1)
 
 
@@ -101,12 +101,12 @@ def _failed_runs(study: Study) -> Iterator[Section]:
 
 
 def write_study_report(study: Study, path: str | os.PathLike[str], title: str | None, budget: float | None) -> None:
-    """Write one page: the verdict first, and then the design, the progress, the runs and the prospects."""
+    """Write one page: the verdict first, and then the design, the progress, the runs and the acquisition."""
     trials = study.trials
     learns = study.goal.aim == "learn"
     done = [trial for trial in trials if trial.state == DONE]
     has_model = sum(trial.source == study.target for trial in done) >= 2
-    has_prospects = has_model and study.state.inside(done).any()
+    has_acquisition = has_model and study.state.inside(done).any()
     predicted = None if learns else study.predicted_best
     findings = []
     sections = [_design(study, predicted)]
@@ -123,15 +123,15 @@ def write_study_report(study: Study, path: str | os.PathLike[str], title: str | 
     if predicted or study.uncertainty:
         findings.append(study_verdict.predicted_design(study, predicted))
     findings += [study_verdict.stopping(study, budget), study_verdict.failures(study)]
-    has_progress = has_prospects if study.uncertainty else bool(done)
+    has_progress = has_acquisition if study.uncertainty else bool(done)
     if has_progress:
         sections.append(_progress(study))
     else:
         sections.append(Section("Progress", tables=[_costs(study)]))
     if any(trial.state != PENDING for trial in trials):
         sections.append(_places(study))
-    if has_prospects:
-        sections.append(_prospects(study))
+    if has_acquisition:
+        sections.append(_acquisitions(study))
     sections += _failed_runs(study)
     limits = listed([limit.text for limit in study.goal.limits])
     subtitle = f"{counted(len(trials), 'run')} over {counted(len(study.space.inputs), 'input')}"

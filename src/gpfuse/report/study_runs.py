@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gpfuse.arrays import Array
+from gpfuse.data import Input
 from gpfuse.errors import InputError
 from gpfuse.intervals import Z95
-from gpfuse.kernels.domain import Input
 from gpfuse.report.style import (
     ACCENT,
     ALARM,
@@ -86,13 +86,27 @@ def runs_along(study: Study, each: Input, ax: Axes | None = None) -> Axes:
 
 
 def best_against_cost(study: Study, *, ax: Axes | None = None) -> Axes:
-    """Every run, and the best confirmed so far, against the cost spent; for a robust design, the best predicted."""
+    """Every run, and the best confirmed so far, against the cost spent; for a robust design, the best predicted.
+
+    Parameters
+    ----------
+    study : Study
+    ax : Axes, optional
+        By default a new pyplot figure's. It is returned.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> study = gf.minimize(lambda x: (x[0] - 0.3) ** 2, [(0, 1)], budget=6).study
+    >>> ax = gf.plots.best_against_cost(study)
+    """
     trials = [trial for trial in checked_study(study).trials if trial.state != PENDING]
     spent = np.cumsum([trial.cost for trial in trials])
     ax = labelled(ax, "cost spent", plain(study.quantity))
     if study.uncertainty:
         counts = np.unique(np.linspace(0, len(trials), _REFITS + 1).astype(int))[1:]
-        known = [(spent[n - 1], best.value, best.std) for n in counts if (best := study.predicted_from(trials[:n]))]
+        predictions = {spent[count - 1]: study.state.predicted_best(trials[:count]) for count in counts}
+        known = [(cost, best.value, best.std) for cost, best in predictions.items() if best]
         x, mean, std = np.reshape(known, (-1, 3)).T
         entries: list[Any] = [(ax.errorbar(x, mean, Z95 * std, fmt="o-", color=ACCENT), "predicted best, 95% interval")]
     else:

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from gpfuse.data.inputs import Input
 from gpfuse.estimators.summary import with_unit
-from gpfuse.kernels.domain import Input
 
 ACCENT, INK, FAINT, ALARM = "#1f62a8", "#1d2733", "#8793a1", "#c2410c"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

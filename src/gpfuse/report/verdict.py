@@ -28,20 +28,19 @@ _UNLIKELY, _STRONG_CORRELATION = 0.025, 0.8
 
 
 def quality(view: View, accuracy: Accuracy) -> Finding:
-    question, runs, error = "How good is the model?", len(accuracy.actual), number(accuracy.error, 2)
-    if runs < 3 or math.isnan(accuracy.relative_error):
-        reason = f"there {'is' if runs == 1 else 'are'} only {counted(runs, 'accurate run')}"
-        return Finding(
-            question, f"It cannot be judged: {reason if runs < 3 else 'the output never varies'}.", [], "bad"
-        )
-    grade, tone = next((grade, tone) for most, grade, tone in _GRADES if accuracy.relative_error <= most)
-    held, whose = round(accuracy.coverage * runs), f"{view.sources[-1]} " if view.target else ""
-    is_overconfident = stats.binom.cdf(held, runs, 0.95) < _UNLIKELY and accuracy.coverage < 0.92
-    share = f"{accuracy.relative_error:.1%}" if accuracy.relative_error >= 0.001 else "under 0.1%"
+    question, runs, error = "How good is the model?", len(accuracy.actual), number(accuracy.rmse, 2)
+    if runs < 3 or math.isnan(accuracy.relative_rmse):
+        too_few = "there is only 1 accurate run" if runs == 1 else f"there are only {runs} accurate runs"
+        reason = too_few if runs < 3 else "the output never varies"
+        return Finding(question, f"It cannot be judged: {reason}.", [], "bad")
+    grade, tone = next((grade, tone) for most, grade, tone in _GRADES if accuracy.relative_rmse <= most)
+    covered, whose = round(accuracy.coverage * runs), f"{view.sources[-1]} " if view.target else ""
+    is_overconfident = stats.binom.cdf(covered, runs, 0.95) < _UNLIKELY and accuracy.coverage < 0.92
+    share = f"{accuracy.relative_rmse:.1%}" if accuracy.relative_rmse >= 0.001 else "under 0.1%"
     details = [
-        f"That is the root mean square when each of {runs:,} {whose}runs is predicted from all the others, "
-        f"and {share} of their spread.",
-        f"The 95% intervals held {held:,} of them ({accuracy.coverage:.0%})"
+        f"That is the root mean square error (RMSE) when each of {runs:,} {whose}runs is predicted from all the "
+        f"others, and {share} of their spread.",
+        f"The 95% intervals covered {covered:,} of them ({accuracy.coverage:.0%})"
         + (": too few, so the error bars are too narrow." if is_overconfident else "."),
     ]
     if runs < _FEW_RUNS:
@@ -53,10 +52,10 @@ def quality(view: View, accuracy: Accuracy) -> Finding:
 
 
 def cheap_data(view: View, assessment: Assessment) -> Finding:
-    error = number(assessment.accuracy.error, 2)
+    error = number(assessment.accuracy.rmse, 2)
     details = [
         f"{each.source} ({counted(assessment.rows[each.source], 'run')}): {each.verdict}. "
-        f"The typical error is {error} with it and {number(each.error_without, 2)} without."
+        f"The typical error is {error} with it and {number(each.rmse_without, 2)} without."
         for each in assessment.helps
     ]
     question, verdicts = "Did the cheap data help?", {each.verdict for each in assessment.helps}

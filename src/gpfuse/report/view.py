@@ -5,58 +5,60 @@ from typing import Any
 
 import numpy as np
 
-from gpfuse.analysis.distributions import blank_row, fitted_inputs
 from gpfuse.arrays import Array
+from gpfuse.data import Input, Points
+from gpfuse.data.dataset import RunsByPoint
+from gpfuse.data.inputs import find_input
 from gpfuse.estimators.assessment import Accuracy, accuracy_of
 from gpfuse.estimators.summary import with_unit
-from gpfuse.estimators.surrogate import Surrogate
-from gpfuse.fidelity.pairing import RunsByPoint
-from gpfuse.kernels.domain import ROW, SOURCE, Input, at_source, find_input
+from gpfuse.estimators.surrogate import Surrogate, fitted_state
 
 
 class View:
     """Sources are counted as the model counts them, with the target last; rows are encoded."""
 
     def __init__(self, model: Surrogate, output: Any = None) -> None:
-        self.model, self.inputs = model, fitted_inputs(model)
-        self.output, self.sources = model.fitted_.output(output), model.fitted_.sources
-        self.name, self.target = self.output.name, len(self.sources) - 1
+        state = fitted_state(model)
+        self.model, self.inputs = model, state.encoder.inputs
+        self.output, self.sources = state.output(output), state.sources
+        self.name, self.target = self.output.name, state.target
         self.label = with_unit(self.name, self.output.unit)
         self.varying = [each for each in self.inputs if len(each.categories) > 1 or each.varies]
 
     def runs(self, source: int) -> tuple[Array, Array]:
         """The inputs and outputs of a source's runs, in the order that they were given."""
-        data = self.output.posterior.data
-        rows = np.flatnonzero(data.X[:, SOURCE] == source)
-        rows = rows[np.argsort(data.X[rows, ROW])]
-        return data.X[rows], data.y[rows] + self.output.offsets[source]
+        data = self.output.posterior.data.of_source(source)
+        assert data.row is not None
+        order = np.argsort(data.row)
+        return data.X[order], data.y[order]
 
     def paired(self, X: Array, source: int) -> Array:
         """The output of a run of that source at each row's very inputs; NaN where there is none."""
-        return RunsByPoint(self.output.posterior.data, source).outputs_at(X) + self.output.offsets[source]
+        return RunsByPoint(self.output.posterior.data, source).outputs_at(X)
 
     def has_cheap_beyond(self) -> bool:
         """Whether cheap runs reach outside the ranges of the target's."""
-        return bool(self.output.beyond(at_source(self.output.posterior.data.X, self.target)).any())
+        return bool(self.output.beyond(Points.at(self.output.posterior.data.X, self.target)).any())
 
     def predict(self, X: Array, source: int) -> tuple[Array, Array]:
         """The mean and standard deviation."""
-        mean, variance = self.output.posterior.predict(at_source(X, source))
-        return mean + self.output.offsets[source], np.sqrt(variance)
+        mean, variance = self.output.posterior.predict(Points.at(X, source))
+        return mean, np.sqrt(variance)
 
     def accuracy(self) -> Accuracy:
-        return accuracy_of(self.output.posterior, self.target, self.output.offsets[-1])
+        return accuracy_of(self.output.posterior, self.target)
 
     def middle(self, at: Mapping[Any, Any] | None = None) -> Array:
         """One row: the target's median inputs and commonest categories, but for those given in `at`."""
-        X, row = self.runs(self.target)[0], blank_row(self.model)
+        X = self.runs(self.target)[0]
+        row = X[:1].copy()
         for each in self.inputs:
             values = positions(each, X)
             place(each, row, np.bincount(values).argmax() if each.categories else np.median(values))
         table = self.model.fitted_.encoder.decode(row)
         for key, value in (at or {}).items():
             table[find_input(self.inputs, key).name] = [value]
-        return self.model.encode(table)
+        return self.model.encode(table).X
 
 
 def positions(each: Input, X: Array) -> np.ndarray:

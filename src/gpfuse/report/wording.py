@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpfuse import times
 from gpfuse.arrays import Array
-from gpfuse.kernels.domain import Input
+from gpfuse.data import Input, times
 from gpfuse.report.view import positions
 
 MOST_NAMED = 4
@@ -25,7 +24,7 @@ def plus_minus(value: float, margin: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(items: Sequence[str], most: int = MOST_NAMED) -> str:

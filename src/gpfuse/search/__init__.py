@@ -1,1 +1,6 @@
-"""What to run next: spaces, acquisitions and their maximiser."""
+"""What to run next: Bayesian optimisation, active learning and robust design, on one source or several.
+
+`planner` chooses between a first design (`candidates`), the `optimiser`, `learning` and `robust` design. Those fit
+`models` to the `history` of runs, and maximise `acquisitions` over a `space` with the `maximiser`, keeping away from
+`failures`. `suggestions` offers active learning on a user's own model.
+"""

@@ -4,16 +4,19 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
 from gpfuse.arrays import Array
+from gpfuse.data.dataset import point_keys
 from gpfuse.errors import InputError
-from gpfuse.kernels.domain import FIRST_INPUT, point_keys
 from gpfuse.search.space import SAME_POINT, Space
 
 _MOST_DRAWS = 200_000
+_LATIN_HYPERCUBES = 20
+# A gap is filled by the farthest of a few free points, from a larger pool. The farthest of many is always a corner.
+_FILLING_POOL, _FILLING_CHOICES = 256, 8
 
 
 def gaps(X: Array, others: Array) -> Array:
     """The distance from each point to the nearest of the others."""
-    return cdist(X[:, FIRST_INPUT:], others[:, FIRST_INPUT:]).min(axis=1, initial=np.inf)
+    return cdist(X, others).min(axis=1, initial=np.inf)
 
 
 def is_new(space: Space, X: Array, used: Array) -> np.ndarray:
@@ -37,6 +40,11 @@ def scattered(space: Space, count: int, rng: np.random.Generator) -> Array:
     return np.vstack(found)[:count]
 
 
+def sample(space: Space, count: int, rng: np.random.Generator) -> Array:
+    """At most `count` allowed points, in random order."""
+    return rng.permutation(scattered(space, count, rng))[:count]
+
+
 def around(space: Space, centres: Array, reach: float, count: int, rng: np.random.Generator) -> Array:
     """Allowed points at many distances from the centres, up to about `reach`, each moved in some inputs only."""
     shape = count, len(space.inputs)
@@ -52,7 +60,7 @@ def around(space: Space, centres: Array, reach: float, count: int, rng: np.rando
 
 def latin_design(space: Space, count: int, seed: int) -> Array:
     """The most spread out of several Latin hypercubes."""
-    rng, shape = np.random.default_rng(seed), (20, count, len(space.inputs))
+    rng, shape = np.random.default_rng(seed), (_LATIN_HYPERCUBES, count, len(space.inputs))
     cubes = (rng.random(shape).argsort(axis=1) + rng.random(shape)) / count
     return space.from_cube(max(cubes, key=lambda cube: pdist(cube).min(initial=np.inf)))
 
@@ -65,7 +73,6 @@ def filling_point(space: Space, wanted: Array, used: Array, every: Array, rng: n
         free = wanted[space.is_allowed(wanted) & is_new(space, wanted, used)]
         if len(free):
             return free[0]
-    pool = scattered(space, 256, rng)
-    # The farthest of a few: the farthest of many is always a corner.
-    pool = rng.permutation(pool[is_new(space, pool, used)])[:8]
+    pool = scattered(space, _FILLING_POOL, rng)
+    pool = rng.permutation(pool[is_new(space, pool, used)])[:_FILLING_CHOICES]
     return pool[gaps(pool, used).argmax()] if len(pool) else None

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.data.encoding import LARGEST_MAGNITUDE, MOST_CATEGORIES
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import LARGEST_MAGNITUDE, MOST_CATEGORIES
 
 # Whole numbers are held in 64 bits.
 _LARGEST_INTEGER = 10**18
@@ -31,7 +31,21 @@ def shown(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Real:
-    """A number from `low` to `high`; with `log`, every decade gets the same attention."""
+    """An input of a search that may be any number in a range. A plain `(low, high)` means the same.
+
+    Parameters
+    ----------
+    low, high : float
+    log : bool, default False
+        Whether every decade gets the same attention. The bounds must then be above zero.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> study = gf.Study({"rate": gf.Real(1e-4, 1.0, log=True)})
+    >>> round(study.centre["rate"], 6)
+    0.01
+    """
 
     low: float
     high: float
@@ -62,7 +76,21 @@ class Real:
 
 
 class Integer(Real):
-    """A whole number from `low` to `high`, both included."""
+    """An input of a search that is a whole number.
+
+    Parameters
+    ----------
+    low, high : int
+        Both are included.
+    log : bool, default False
+        As for `Real`.
+
+    Examples
+    --------
+    >>> import gpfuse as gf
+    >>> gf.Study({"blades": gf.Integer(3, 7)}).centre
+    {'blades': 5}
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()

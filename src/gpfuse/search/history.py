@@ -1,21 +1,26 @@
 """A search's runs as arrays, and the outcome of a proposal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpfuse.arrays import Array
-from gpfuse.kernels.domain import KNOWN_VARIANCE, SOURCE
+from gpfuse.arrays import Array, Indices
+from gpfuse.data import Dataset, Points
+from gpfuse.data.dataset import Rows
 
+# As a multiple of what the target has cost. Cheap runs may not crowd it out, as it alone can show that they mislead.
 _MOST_CHEAP_SPENDING = 2.0
 
 
 @dataclass(frozen=True)
 class History:
-    """Sources are numbered from the cheapest, with the target last."""
+    """Every field but `costs` has one entry for each run, pending and failed ones included."""
 
     X: Array
+    """On the unit cube."""
+    source: Indices
+    """Numbered from the cheapest, with the target last."""
     values: Array
     """Of the objective, to be minimised; NaN where the run is pending or has failed."""
     margins: Array
@@ -27,6 +32,9 @@ class History:
     """Whether the run lies in the space. The others inform the models, but are never the answer."""
     costs: Array
     """Of one run on each source."""
+
+    def __len__(self) -> int:
+        return len(self.X)
 
     @property
     def target(self) -> int:
@@ -42,27 +50,33 @@ class History:
 
     @property
     def may_spend_on_cheap_runs(self) -> bool:
-        """They may not crowd out the target, which alone can show that they mislead."""
-        spent = self.costs * np.bincount(self.X[:, SOURCE].astype(int), minlength=len(self.costs))
+        spent = self.costs * np.bincount(self.source, minlength=len(self.costs))
         return bool(spent[:-1].sum() < _MOST_CHEAP_SPENDING * spent[-1])
 
     def of(self, source: int) -> np.ndarray:
-        return self.X[:, SOURCE] == source
+        return self.source == source
 
-    def take(self, rows: np.ndarray) -> "History":
-        by_run = self.X, self.values, self.margins, self.variances, self.failed, self.inside
-        X, values, margins, variances, failed, inside = (each[rows] for each in by_run)
-        return History(X, values, margins, variances, failed, inside, self.costs)
+    def take(self, rows: Rows) -> "History":
+        return replace(self, **{name: field[rows] for name, field in vars(self).items() if name != "costs"})
 
-    def with_noise(self, column: int) -> tuple[Array, float | None]:
-        """X with each run's known variance of one quantity; and a new run's noise, or None if it is learned."""
-        X, variances = self.X.copy(), self.variances[:, column]
-        known = variances[self.done & ~np.isnan(variances)]
-        if not len(known):
-            return X, None
-        if np.ptp(known):
-            X[:, KNOWN_VARIANCE] = variances
-        return X, float(np.median(known)) ** 0.5
+    def points(self, rows: Rows) -> Points:
+        return Points(self.X[rows], self.source[rows])
+
+    def dataset(self, quantity: int) -> Dataset:
+        """The finished runs. Quantity 0 is the objective; the others are the constraints, which hold below zero."""
+        done = self.done
+        y = -self.margins[done, quantity - 1] if quantity else self.values[done]
+        variances = self.variances[done, quantity]
+        known = variances[~np.isnan(variances)]
+        # Noise that is the same everywhere is the noise model's; see `noise`.
+        varying = variances if len(known) and np.ptp(known) else None
+        return Dataset(self.X[done], self.source[done], varying, y=y)
+
+    def noise(self, quantity: int) -> float | None:
+        """The standard deviation of a new run's noise, or None if it is to be learned."""
+        variances = self.variances[self.done, quantity]
+        known = variances[~np.isnan(variances)]
+        return float(np.median(known)) ** 0.5 if len(known) else None
 
 
 class Proposal(NamedTuple):

@@ -1,108 +1,163 @@
-"""Active learning: how much of a model's doubt about the target each run would remove."""
+"""Active learning: how much of a model's variance on the target each run would remove.
+
+A run at x removes cov(f(r), y(x))² / var y(x) from the variance at a point r, whatever its result. "variance" takes r
+to be x itself (MacKay 1992), and "integrated_variance" averages over the space (Cohn 1996).
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from gpfuse.arrays import Array
-from gpfuse.fidelity.stacked import Stacked
-from gpfuse.inference.model import Data
-from gpfuse.inference.posterior import Posterior
-from gpfuse.kernels.domain import KNOWN_VARIANCE, SOURCE, at_source
+from gpfuse.arrays import Array, Indices
+from gpfuse.data import Points
+from gpfuse.fitting import ModelSpec, SourceSpec, fit
+from gpfuse.kernels.noise import Known
 from gpfuse.numerics.threads import threads_for
+from gpfuse.search import candidates
+from gpfuse.search.failures import success_odds
+from gpfuse.search.history import History, Proposal
+from gpfuse.search.space import Space
+from gpfuse.solvers import Posterior
 
 METHODS = ("integrated_variance", "variance")
 CANDIDATES, _REFERENCE_POINTS = 600, 250
+# These bound the memory: the runs in one covariance matrix, and those whose covariances are kept up to date.
 _BLOCK, _MOST_FOLLOWED_RUNS = 256, 4000
+# Where a source is known this much better than elsewhere, its correlations are too fine to be trusted.
 _TRUSTED_SHARE = 0.01
+# As a share of the output's variance.
+_LEAST_VARIANCE = 1e-12
 
 
-class _Doubt:
-    """The covariances that give each run its worth. Taking a run changes them, whatever its result will be."""
+def _blocks(points: Points, size: int) -> Iterator[Points]:
+    return (points.take(slice(start, start + size)) for start in range(0, len(points), size))
 
-    def __init__(self, posterior: Posterior, method: str, runs: Array, reference: Array) -> None:
+
+class _Covariances:
+    """Between the possible runs and the target's points that count. Taking a run updates them."""
+
+    def __init__(self, posterior: Posterior, method: str, runs: Points, reference: Points) -> None:
         self._runs, self._reference, self._is_local = runs, reference, method == "variance"
-        self._floor = 1e-12 * posterior.domain.output_variance
+        self._floor = _LEAST_VARIANCE * posterior.domain.output_variance
         self.typical_variance = posterior.predict(reference)[1].mean() + self._floor
         self._start_from(posterior)
 
     def _start_from(self, posterior: Posterior) -> None:
-        self._posterior, runs, reference = posterior, self._runs, self._reference
-        blocks = np.split(runs, range(_BLOCK, len(runs), _BLOCK))
-        self._sites = [posterior.at(block) for block in blocks]
-        if self._is_local:  # only the target at the run's own point counts
-            self._watched = [posterior.at(at_source(block, int(reference[0, SOURCE]))) for block in blocks]
-            pairs = zip(self._watched, self._sites, strict=True)
-            self._shared = np.concatenate([np.diag(here.covariance(run)) for here, run in pairs])[None]
+        self._posterior, blocks = posterior, list(_blocks(self._runs, _BLOCK))
+        self._at_runs = [posterior.at(block) for block in blocks]
+        if self._is_local:
+            target = self._reference.source[0]
+            self._at_target = [posterior.at(Points.at(block.X, target)) for block in blocks]
+            pairs = zip(self._at_target, self._at_runs, strict=True)
+            self._cross = np.concatenate([np.diag(target.covariance(runs)) for target, runs in pairs])[None]
         else:
-            watched = posterior.at(reference)
-            self._watched, self._shared = [watched], np.hstack([watched.covariance(site) for site in self._sites])
-        self._variance, self._noise = np.hstack([site.moments[1] for site in self._sites]), posterior.noise(runs)
-        self._taken: list[Array] = []
+            self._at_target = [posterior.at(self._reference)]
+            self._cross = np.hstack([self._at_target[0].covariance(runs) for runs in self._at_runs])
+        self._variance = np.hstack([runs.moments[1] for runs in self._at_runs])
+        self._noise = posterior.noise(self._runs)
+        self._cholesky_columns: list[Array] = []
 
     @property
-    def _measured(self) -> Array:
+    def _measured_variance(self) -> Array:
         return np.maximum(self._variance, 0.0) + self._noise + self._floor
 
     def reductions(self) -> Array:
-        # Where a source is already known far better than elsewhere, its correlations are too fine to be trusted.
-        sources = self._runs[:, SOURCE].astype(int)
-        usual = np.bincount(sources, np.maximum(self._variance, 0.0))[sources] / np.bincount(sources)[sources]
-        doubt = self._measured + _TRUSTED_SHARE * usual
-        return np.einsum("ij,ij->j", self._shared, self._shared) / (len(self._shared) * doubt)
+        source = self._runs.source
+        usual = np.bincount(source, np.maximum(self._variance, 0.0))[source] / np.bincount(source)[source]
+        mean_square = np.einsum("ij,ij->j", self._cross, self._cross) / len(self._cross)
+        return mean_square / (self._measured_variance + _TRUSTED_SHARE * usual)
 
     def take(self, run: int) -> None:
-        point = self._runs[run, None]
-        if isinstance(self._posterior, Stacked):  # not jointly Gaussian: doubt about ρ scales with the parent's
-            self._start_from(self._posterior.condition(Data(point, self._posterior.predict_mean(point))))
+        """One step of a pivoted Cholesky factorisation, where the posterior allows that."""
+        posterior, point = self._posterior, self._runs.take(slice(run, run + 1))
+        if not posterior.has_fixed_covariances:
+            self._start_from(posterior.condition(point.measured(posterior.predict_mean(point))))
             return
-        site = self._posterior.at(point)
-        column = np.concatenate([each.covariance(site)[:, 0] for each in (*self._sites, *self._watched)])
-        column = (column - sum(earlier * earlier[run] for earlier in self._taken)) / np.sqrt(self._measured[run])
-        of_runs, of_watched = np.split(column, [len(self._runs)])
-        self._shared -= of_watched * of_runs if self._is_local else np.outer(of_watched, of_runs)
+        taken = posterior.at(point)
+        column = np.concatenate([each.covariance(taken)[:, 0] for each in (*self._at_runs, *self._at_target)])
+        column -= sum(earlier * earlier[run] for earlier in self._cholesky_columns)
+        column /= np.sqrt(self._measured_variance[run])
+        of_runs, of_target = np.split(column, [len(self._runs)])
+        self._cross -= of_target * of_runs if self._is_local else np.outer(of_target, of_runs)
         self._variance -= of_runs**2
-        self._taken.append(column)
+        self._cholesky_columns.append(column)
 
 
-def variance_reductions(posterior: Posterior, method: str, runs: Array, reference: Array) -> Array:
+def variance_reductions(posterior: Posterior, method: str, runs: Points, reference: Points) -> Array:
     """The target's variance that each run would remove: on average over `reference`, or at its own point."""
-    parts = np.split(runs, range(_MOST_FOLLOWED_RUNS, len(runs), _MOST_FOLLOWED_RUNS))
-    return np.concatenate([_Doubt(posterior, method, part, reference).reductions() for part in parts])
+    blocks = _blocks(runs, _MOST_FOLLOWED_RUNS)
+    return np.concatenate([_Covariances(posterior, method, block, reference).reductions() for block in blocks])
 
 
-def _shortlist(posteriors: list[Posterior], method: str, runs: Array, worth: Array, reference: Array) -> np.ndarray:
+def _shortlist(posteriors: list[Posterior], method: str, runs: Points, weights: Array, reference: Points) -> Indices:
     """The best runs of a long table, which may all be alike, and an even sample of the rest."""
     if len(runs) <= _MOST_FOLLOWED_RUNS:
         return np.arange(len(runs))
     each = [variance_reductions(posterior, method, runs, reference) for posterior in posteriors]
-    ranked = np.argsort(-worth * sum(own / (own.max() or 1.0) for own in each), kind="stable")
+    ranked = np.argsort(-weights * sum(own / (own.max() or 1.0) for own in each), kind="stable")
     half = _MOST_FOLLOWED_RUNS // 2
     return ranked[np.r_[:half, np.linspace(half, len(runs) - 1, half).astype(int)]]
 
 
 def most_informative(
-    posteriors: list[Posterior], method: str, runs: Array, worth: Array, reference: Array, pending: Array, count: int
-) -> np.ndarray:
+    posteriors: list[Posterior],
+    method: str,
+    runs: Points,
+    weights: Array,
+    reference: Points,
+    count: int,
+    pending: Points | None = None,
+) -> Indices:
     """The indices of the best `count` runs, each given the `pending` ones and those before it.
 
-    A run is weighed by its `worth`: the odds of success over the cost.
+    A run's weight is its odds of success over its cost.
     """
     with threads_for(posteriors[0].width):
-        kept, chosen = _shortlist(posteriors, method, runs, worth, reference), list[int]()
-        every, worth = np.vstack([runs[kept], pending]), worth[kept]
-        every[:, KNOWN_VARIANCE] = np.nan
-        doubts, fresh = (
-            [_Doubt(each, method, every, reference) for each in posteriors],
-            list(range(len(kept), len(every))),
-        )
+        kept = _shortlist(posteriors, method, runs, weights, reference)
+        followed = runs.take(kept) if pending is None else runs.take(kept).plus(pending)
+        outputs = [_Covariances(posterior, method, followed, reference) for posterior in posteriors]
+        chosen: list[int] = []
+        not_yet_taken = list(range(len(kept), len(followed)))
         for _ in range(min(count, len(kept))):
-            for doubt in doubts:
-                for run in fresh:
-                    doubt.take(run)
-            scores = worth * sum(doubt.reductions()[: len(kept)] / doubt.typical_variance for doubt in doubts)
+            shares = np.zeros(len(kept))
+            for output in outputs:
+                for run in not_yet_taken:
+                    output.take(run)
+                shares += output.reductions()[: len(kept)] / output.typical_variance
+            scores = weights[kept] * shares
             scores[chosen] = -1.0
-            chosen += (fresh := [int(scores.argmax())])
+            chosen.append(int(scores.argmax()))
+            not_yet_taken = chosen[-1:]
     return kept[chosen]
 
 
-def reference_points(X: Array, target: int, rng: np.random.Generator) -> Array:
-    return at_source(rng.permutation(X)[:_REFERENCE_POINTS], target)
+def reference_points(X: Array, target: int, rng: np.random.Generator) -> Points:
+    """The rows of X over which the target's variance is averaged."""
+    return Points.at(rng.permutation(X)[:_REFERENCE_POINTS], target)
+
+
+def on_sources(pools: dict[int, Array]) -> Points:
+    """Each source's rows of X, one source after another."""
+    return Points(np.vstack(list(pools.values())), np.repeat(list(pools), [len(X) for X in pools.values()]))
+
+
+def propose(
+    space: Space, history: History, method: str, affordable: list[int], seed: int, rng: np.random.Generator
+) -> Proposal | None:
+    """A learning study's next run. Here the model is the product, so its spec is the default one."""
+    noise = history.noise(0)
+    spec = SourceSpec(noise=None if noise is None else Known(noise), outliers=False, seed=seed)
+    result = fit(ModelSpec(space.inputs, (spec,) * len(history.costs)), history.dataset(0))
+    cloud = rng.permutation(candidates.scattered(space, CANDIDATES, rng))
+    pools, weights = {}, []
+    for source in result.sources:
+        pool = cloud[candidates.is_new(space, cloud, history.X[history.of(source)])][:CANDIDATES]
+        if source in affordable and len(pool):
+            pools[source] = pool
+            weights.append(np.exp(success_odds(space.inputs, history, source, rng)(pool)) / history.costs[source])
+    if not pools:
+        return None
+    runs, reference = on_sources(pools), reference_points(cloud, history.target, rng)
+    pending = history.points(~history.done & np.isin(history.source, list(result.sources)))
+    [best] = most_informative([result.posterior], method, runs, np.concatenate(weights), reference, 1, pending)
+    return Proposal(runs.X[best], int(runs.source[best]))

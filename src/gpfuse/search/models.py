@@ -1,125 +1,196 @@
-"""Quick models of a search's runs. They are fitted afresh for each proposal, so a resumed search repeats itself."""
+"""The search's models: one for the objective and one for each constraint, from the same `fit` as any other model.
 
-from dataclasses import replace
-from itertools import pairwise
+They are fitted afresh for each proposal, so that a resumed search repeats itself. The spec is therefore a quick one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpfuse.arrays import Array
-from gpfuse.fidelity.joint import joint_model
-from gpfuse.inference.fitting import Fit, fit
-from gpfuse.inference.model import Data, Model
-from gpfuse.inference.posterior import Posterior
-from gpfuse.inference.sampler import Effort
+from gpfuse.data import Input, Points
+from gpfuse.fitting import FitResult, ModelSpec, SourceSpec, fit
+from gpfuse.fitting.spec import Logarithm, Sampling
+from gpfuse.inference import Effort
 from gpfuse.kernels import Fixed, Gaussian, Kernel, Matern52, Noise, Prior, White
-from gpfuse.kernels.domain import SOURCE, Domain, Input, at_source
 from gpfuse.kernels.noise import Known
-from gpfuse.selection.automatic import sampled_choice
-from gpfuse.selection.recipe import Recipe
+from gpfuse.kernels.priors import ranges_of
+from gpfuse.search.acquisitions import Acquisition, Context, Factor, Utility, acquisition_function, log_probability
+from gpfuse.search.history import History
+from gpfuse.solvers import Posterior
 
-_EFFORT, _MEMBERS = Effort(population=32, moves=1), 4
-# What separates two sources is usually far smoother than either.
-_SMOOTHER_DIFFERENCE = 5.0
-# In log evidence: a cheap source is trusted until the target's runs speak against it, the more so while they are few.
-_BENEFIT_OF_THE_DOUBT = 2.0
-
-
-class Beliefs(NamedTuple):
-    """What a search assumes of its outputs."""
-
-    inputs: tuple[Input, ...]
-    has_scatter: bool
-    """In a table of candidates the columns rarely explain everything, and the rest is signal, not noise."""
-    noise: float | None = None
+_SAMPLING = Sampling(Effort(population=32, moves=1), members=4, kernels=1)
+# Hyperparameters are sampled until the target has this many runs, and this many more for each input.
+_SAMPLED_RUNS, _SAMPLED_RUNS_PER_INPUT = 6, 2
+# The prior of a length scale: its median as a share of the space's diagonal, and its spread in e-folds. It is tighter
+# than for regression, since an input that is written off early is never explored again.
+_LENGTH_SCALE, _LENGTH_SCALE_SPREAD = 0.3, 1.0
+# What separates two sources is usually this much smoother than either.
+_SMOOTHER_DISCREPANCY = 5.0
+# A length scale at which no two candidates are correlated.
+_NUGGET_SCALE = 1e-9
 
 
-class SearchModel(NamedTuple):
-    posterior: Posterior
-    places: dict[int, int]
-    """Where each source that proved useful stands in the posterior. The target is last."""
-    offset: float
-    evidence: float
-
-    @property
-    def target(self) -> int:
-        return len(self.places) - 1
-
-
-def _kernels(beliefs: Beliefs, longer: float = 1.0) -> list[Kernel]:
-    share = longer * 0.3 * len(beliefs.inputs) ** 0.5
-    # Tighter than for regression: an input written off early is never explored again.
-    scales = Prior([share * (2.5 if each.categories else each.span) for each in beliefs.inputs], 1.0)
-    if beliefs.has_scatter:
-        return [Matern52(scales) + Gaussian(Fixed(1e-9))]
+def _kernels(inputs: tuple[Input, ...], is_table: bool, smoother: float = 1.0) -> list[Kernel]:
+    share = smoother * _LENGTH_SCALE * len(inputs) ** 0.5
+    scales = Prior([share * each for each in ranges_of(inputs)], _LENGTH_SCALE_SPREAD)
+    if is_table:  # its columns rarely explain everything, and the rest is signal, not noise
+        return [Matern52(scales) + Gaussian(Fixed(_NUGGET_SCALE))]
     return [Matern52(scales), Gaussian(scales)]
 
 
-def _noise(beliefs: Beliefs) -> Noise:
-    if beliefs.noise is None:
-        return Known(0.0) if beliefs.has_scatter else White()
-    return Known(beliefs.noise)
+@dataclass(frozen=True)
+class QuickSpec:
+    """What the search assumes of every output. `for_quantity` completes it to a `ModelSpec`."""
+
+    inputs: tuple[Input, ...]
+    is_table: bool
+    """Whether the points are the rows of a table of candidates."""
+    may_take_logarithm: bool
+    """Of the objective."""
+    seed: int
+
+    def for_quantity(self, history: History, quantity: int) -> ModelSpec:
+        """Quantities are numbered as for `History.dataset`."""
+        known_noise = history.noise(quantity)
+        noise: Noise = White() if known_noise is None and not self.is_table else Known(known_noise or 0.0)
+        runs = (history.done & history.of(history.target)).sum()
+        is_sampled = runs <= _SAMPLED_RUNS + _SAMPLED_RUNS_PER_INPUT * len(self.inputs)
+        kernel, *rivals = _kernels(self.inputs, self.is_table)
+        source = SourceSpec(
+            kernel,
+            noise,
+            hyperparameters="sample" if is_sampled else "point",
+            outliers=False,
+            solver="exact",
+            seed=self.seed,
+            rivals=tuple(rivals),
+            discrepancy=_kernels(self.inputs, self.is_table, _SMOOTHER_DISCREPANCY)[-1],
+            sampling=_SAMPLING,
+        )
+        has_stated_noise = (history.variances[:, quantity] > 0).any()  # which is in the output's own units
+        return ModelSpec(
+            self.inputs,
+            (source,) * len(history.costs),
+            structure="linear",
+            drops_useless_sources=True,
+            may_take_logarithm=self.may_take_logarithm and quantity == 0 and not has_stated_noise,
+        )
 
 
-def _centred(X: Array, y: Array) -> Data:
-    return Data(at_source(X, 0), y - y.mean())
+class Leaders(NamedTuple):
+    """The runs that may be the answer, in the order of the objective's mean on the target."""
+
+    X: Array
+    source: np.ndarray
+    means: Array
 
 
-def _alone(beliefs: Beliefs, data: Data) -> Fit:
-    domain, kernels = Domain(beliefs.inputs, 1.0).for_output(data.y), _kernels(beliefs)
-    found = fit(Model(kernels[0], _noise(beliefs), domain), data)
-    for kernel in kernels[1:]:
-        model = replace(found.model, kernel=kernel)
-        found = max(found, fit(model, data, start=found.start_for(model)), key=lambda each: each.evidence)
-    return found
+@dataclass(frozen=True, eq=False)
+class SearchModels:
+    """What is expected of a run, given every run so far. Each model is fitted when it is first needed.
+
+    The history must have a finished run on the target.
+    """
+
+    spec: QuickSpec
+    history: History
+
+    def _fit(self, quantity: int) -> FitResult:
+        return fit(self.spec.for_quantity(self.history, quantity), self.history.dataset(quantity))
+
+    @cached_property
+    def objective(self) -> FitResult:
+        """Its `sources` are those that proved useful."""
+        return self._fit(0)
+
+    @cached_property
+    def constraints(self) -> list[Factor]:
+        """The probability that each holds on the target."""
+        quantities = range(1, 1 + self.history.margins.shape[1])
+        return [Factor(self._fit(each).posterior, log_probability, 0.0, self.history.target) for each in quantities]
+
+    @property
+    def unit(self) -> float:
+        """What 1 in the model's values is in the objective's, near the best run."""
+        transform = self.objective.transform
+        return transform.unit if isinstance(transform, Logarithm) else 1.0
+
+    def on_target(self, X: Array) -> Points:
+        return Points.at(X, self.history.target)
+
+    def predict(self, X: Array) -> Array:
+        """The objective's mean and variance on the target."""
+        return self.objective.posterior.predict(self.on_target(X))
+
+    def feasibility(self, X: Array) -> Array:
+        """The probability that all the constraints hold."""
+        return np.exp(Acquisition(self.constraints)(X))
+
+    def is_probably_feasible(self, X: Array) -> np.ndarray:
+        return self.feasibility(X) > 0.5
+
+    def may_be_best(self, history: History) -> np.ndarray:
+        """Which of these runs may be the answer: the target's feasible ones, and cheap ones that probably are."""
+        rows = history.feasible & history.of(history.target)
+        cheap = history.done & history.inside & ~history.of(history.target)
+        if cheap.any():
+            rows[cheap] = self.is_probably_feasible(history.X[cheap])
+        return rows
+
+    def _on_useful_sources(self) -> np.ndarray:
+        return np.isin(self.history.source, list(self.objective.sources))
+
+    @cached_property
+    def leaders(self) -> Leaders:
+        history = self.history
+        rows = np.flatnonzero(self.may_be_best(history) & self._on_useful_sources())
+        means = self.predict(history.X[rows])[0] if len(rows) else np.empty(0)
+        order = np.argsort(means, kind="stable")
+        return Leaders(history.X[rows[order]], history.source[rows[order]], means[order])
+
+    @cached_property
+    def believer(self) -> Posterior:
+        """The kriging believer (Ginsbourger et al. 2010): unfinished runs are taken to have given the model's mean."""
+        posterior, rows = self.objective.posterior, ~self.history.done & self._on_useful_sources()
+        if not rows.any():
+            return posterior
+        # They are believed exactly or, under noise, a whole batch would go to one spot.
+        points = self.history.points(rows).changed(known_variance=np.zeros(rows.sum()))
+        return posterior.condition(points.measured(posterior.predict_mean(points)))
+
+    def best_with_pending(self, best: float) -> float:
+        """The best value once the pending runs have come out as the model expects."""
+        history = self.history
+        X = history.X[~history.done & ~history.failed & history.inside & self._on_useful_sources()]
+        if not len(X):
+            return best
+        return float(self.predict(X)[0][self.is_probably_feasible(X)].min(initial=best))
+
+    def acquisition(
+        self, choice: str | Utility, probes: Array, confirmed: bool, rng: np.random.Generator
+    ) -> Acquisition:
+        """Of a run on the target, before its odds of failing. Until a run is feasible, only feasibility counts.
+
+        The run must beat the best `confirmed` run, or else the best that is predicted from any source.
+        """
+        history, means = self.history, self.leaders.means
+        if confirmed:
+            means = means[self.leaders.source == history.target]
+        if not len(means):
+            unfinished = self.on_target(history.X[~history.done])
+            return Acquisition([_taken_to_miss(each, unfinished) for each in self.constraints])
+        best = self.best_with_pending(means[0])
+        function = acquisition_function(choice, Context(self.objective.posterior, self.on_target(probes), best, rng))
+        return Acquisition([Factor(self.believer, function, best, history.target), *self.constraints])
 
 
-def _jointly(beliefs: Beliefs, levels: list[Fit]) -> Fit:
-    difference = Recipe(_kernels(beliefs, _SMOOTHER_DIFFERENCE)[-1], _noise(beliefs))
-    recipes = Recipe(levels[0].model.kernel, _noise(beliefs)), *[difference] * (len(levels) - 1)
-    model = joint_model(recipes, [level.model.domain for level in levels])
-    parts = [level.posterior.data for level in levels]
-    data = Data(
-        np.vstack([at_source(part.X, at) for at, part in enumerate(parts)]), np.concatenate([p.y for p in parts])
-    )
-    # Each source's own fit is a good start for its kernel and its noise.
-    own = [(level.optimum.theta, level.model.positions("noise")) for level in levels]
-    kernels = np.concatenate([np.delete(theta, noise) for theta, noise in own])
-    noises = np.concatenate([theta[noise] for theta, noise in own])
-    start, links = model.space.start.copy(), model.positions("rho")
-    start[np.delete(np.arange(len(start)), links)] = np.r_[kernels, noises]
-    start[links] = [_slope(lower, upper) for lower, upper in pairwise(levels)]
-    return fit(model, data, start=np.clip(start, model.space.lower, model.space.upper))
-
-
-def _slope(lower: Fit, upper: Fit) -> float:
-    """Of the upper source against the lower one's mean, in units of the ratio of their spreads."""
-    own = upper.posterior.data
-    means = lower.posterior.predict_mean(own.X)
-    means = (means - means.mean()) / lower.model.domain.output_variance**0.5
-    return float(means @ own.y / (means @ means + 0.1) / upper.model.domain.output_variance**0.5)
-
-
-def fit_model(beliefs: Beliefs, X: Array, y: Array, target: int, rng: np.random.Generator) -> SearchModel:
-    """A chain from the cheap sources that make the target's runs more probable; the others are ignored."""
-    is_own = X[:, SOURCE] == target
-    best = alone = _alone(beliefs, _centred(X[is_own], y[is_own]))
-    useful: dict[int, Fit] = {}
-    evidence = alone.evidence
-    for source in reversed(range(target)):
-        rows = X[:, SOURCE] == source
-        if rows.sum() < 2 or not np.ptp(y[rows]) or not np.ptp(y[is_own]):
-            continue
-        levels = {source: _alone(beliefs, _centred(X[rows], y[rows])), **useful}
-        if levels[source].posterior.noise(at_source(X[rows][:1], 0))[0] > 0.5 * y[rows].var():  # it is mostly noise
-            continue
-        joint = _jointly(beliefs, [*levels.values(), alone])
-        given_the_cheap = joint.evidence - sum(level.evidence for level in levels.values())
-        if given_the_cheap > evidence - _BENEFIT_OF_THE_DOUBT * (1 + 6 / is_own.sum()):
-            best, useful, evidence = joint, levels, given_the_cheap
-    posterior: Posterior = best.posterior
-    if is_own.sum() <= 6 + 2 * len(beliefs.inputs) and best.optimum.curvature is not None:
-        posterior = sampled_choice(best.model, posterior.data, _EFFORT, rng, best, _MEMBERS).posterior
-    return SearchModel(
-        posterior, {source: at for at, source in enumerate([*useful, target])}, float(y[is_own].mean()), evidence
-    )
+def _taken_to_miss(constraint: Factor, unfinished: Points) -> Factor:
+    """The constraint once these runs have broken it, so that the next one looks elsewhere."""
+    if not len(unfinished):
+        return constraint
+    mean, variance = constraint.posterior.predict(unfinished)
+    missed = unfinished.measured(np.maximum(mean, constraint.best + np.sqrt(variance)))
+    return constraint._replace(posterior=constraint.posterior.condition(missed))

@@ -2,26 +2,27 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from gpfuse.arrays import Array
-from gpfuse.fidelity.levels import fit_sources
-from gpfuse.inference.fitting import canonical_order
-from gpfuse.inference.model import Data
-from gpfuse.kernels.domain import SOURCE, Domain, at_source
-from gpfuse.kernels.noise import Known
+from gpfuse.data.dataset import canonical_order
 from gpfuse.search import candidates, learning
-from gpfuse.search.failures import success_odds
+from gpfuse.search.acquisitions import Utility
 from gpfuse.search.history import History, Proposal
-from gpfuse.search.optimising import Optimiser
+from gpfuse.search.models import QuickSpec, SearchModels
+from gpfuse.search.optimiser import Optimiser
 from gpfuse.search.robust import Robust
 from gpfuse.search.space import Space
-from gpfuse.selection.recipe import Recipe
 
 _ROUNDING = 1e-9
-_FIRST_RUNS_WITH_HELP = 3
+# The target's first design takes at most one in so many of the runs, and this many while a cheap source helps.
+_RUNS_PER_FIRST_RUN, _FIRST_RUNS_WITH_HELP = 3, 3
+# The cheap sources' designs together cost at most these shares of the target's design and of the budget.
+_CHEAP_SHARE_OF_DESIGN, _CHEAP_SHARE_OF_BUDGET = 0.4, 0.15
+_MOST_CHEAP_FIRST_RUNS = 60
+# More would make each proposal take seconds.
+_MOST_MODELLED_RUNS = 1000
 
 
 class NothingToRun(Exception):
@@ -38,95 +39,81 @@ def _share_left(after_this_run: float, target_cost: float, budget: float) -> flo
 @dataclass(frozen=True)
 class Planner:
     space: Space
-    acquisition: Any
+    acquisition: str | Utility
     first_runs: int | None
     seed: int
     robust: Robust | None = None
 
-    def _design_sizes(self, costs: Array, budget: float) -> list[int]:
-        """For each source. The cheap ones get a broad look at a small share of what the target's design costs."""
-        inputs, cheap = len(self.space.inputs), len(costs) - 1
-        own = min(2 * inputs + 2, 10 + inputs // 2)
-        own = self.first_runs or int(max(min(own, budget / costs[-1] / 3), 2))
-        share = min(0.4 * own * costs[-1], 0.15 * budget) / max(cheap, 1)
-        broad = [max(min(5 * inputs + 4, 60, int(share / cost)), 3) for cost in costs[:-1]]
-        return [*broad, own]
-
     def propose(self, history: History, spent: float, budget: float, number: int) -> Proposal:
         """It depends only on the seed, its own `number` and the runs, in any order. `spent` counts pending runs too."""
         rng, costs, target = np.random.default_rng([self.seed, number]), history.costs, history.target
-        history = history.take(canonical_order(Data(history.X, history.values), self.space.inputs))
+        history = history.take(canonical_order(history.X, history.source, history.values, self.space.inputs))
         remaining = budget * (1 + _ROUNDING) - spent
         if remaining < costs[target]:
             raise NothingToRun("budget spent")
         # Enough is always kept back to confirm the answer on the target.
         affordable = [source for source in range(target) if costs[source] + costs[target] <= remaining] + [target]
-        sizes = self._design_sizes(costs, budget)
-        wanted_sizes = list(sizes)
-        if target and not self.first_runs and self._cheap_runs_help(history, sizes[-1], rng):
-            wanted_sizes[-1] = min(sizes[-1], _FIRST_RUNS_WITH_HELP)
-        for source in affordable:
-            used, own = history.X[history.of(source)], history.of(source) & history.inside
-            is_short = own.sum() < wanted_sizes[source]
-            if is_short or (source == target and (history.done & own).sum() < 2):
-                # Every source starts with the same few points, which shows the links soonest.
-                shared = min(_FIRST_RUNS_WITH_HELP, sizes[source]) if target else 0
-                parts = (size for size in (shared, sizes[source] - shared) if size)
-                design = np.vstack([candidates.latin_design(self.space, size, self.seed) for size in parts])
-                design = design[candidates.is_new(self.space, design, history.X[history.failed])]
-                wanted = design if is_short else design[:0]
-                if (point := candidates.filling_point(self.space, wanted, used, history.X, rng)) is not None:
-                    return Proposal(point, source)
-        proposal = None
-        if (history.done & history.of(target)).any():
-            if self.acquisition in learning.METHODS:
-                proposal = self._learn(history, affordable, rng)
-            elif self.robust is None:
+        # A user's utility, and a robust design's statistic, are in the objective's own units.
+        models = self.models(history, rng, may_take_logarithm=isinstance(self.acquisition, str) and not self.robust)
+        proposal = self._from_first_design(history, models, affordable, budget, rng)
+        if proposal is None and (history.done & history.of(target)).any():
+            if self.robust:
+                proposal = self.robust.propose(self.space, models, affordable, rng)
+            elif self.acquisition in learning.METHODS:
+                proposal = learning.propose(self.space, history, str(self.acquisition), affordable, self.seed, rng)
+            else:
                 left = _share_left(remaining - costs[target], costs[target], budget)
-                proposal = self.optimiser.propose(history, affordable, left, rng)
-            elif history.feasible.any():
-                proposal = self.robust.propose(self.space, self.optimiser.outlook(history, rng), affordable, rng)
+                proposal = Optimiser(self.space, self.acquisition, history, rng).propose(models, affordable, left)
         if proposal is None:
             raise NothingToRun("space exhausted")
         return proposal
 
-    def _cheap_runs_help(self, history: History, design_size: int, rng: np.random.Generator) -> bool:
-        """While they do, they stand in for most of the target's first design."""
+    def models(self, history: History, rng: np.random.Generator, may_take_logarithm: bool = False) -> SearchModels:
+        """Of a long history they see the best runs, the unfinished ones and a sample of the rest."""
+        if len(history) > _MOST_MODELLED_RUNS:
+            rank = np.argsort(np.argsort(np.nan_to_num(history.values, nan=-np.inf)))
+            priority = np.where(rank < _MOST_MODELLED_RUNS / 2, 0, rng.random(len(rank))) - history.of(history.target)
+            history = history.take(np.sort(np.argsort(priority)[:_MOST_MODELLED_RUNS]))
+        spec = QuickSpec(self.space.inputs, self.space.table is not None, may_take_logarithm, self.seed)
+        return SearchModels(spec, history)
+
+    def _design_sizes(self, costs: Array, budget: float) -> list[int]:
+        """For each source. The cheap ones get a broad look at a small share of what the target's design costs."""
+        inputs, cheap_sources = len(self.space.inputs), max(len(costs) - 1, 1)
+        usual = min(2 * inputs + 2, 10 + inputs // 2)
+        own = self.first_runs or int(max(min(usual, budget / costs[-1] / _RUNS_PER_FIRST_RUN), 2))
+        allowance = min(_CHEAP_SHARE_OF_DESIGN * own * costs[-1], _CHEAP_SHARE_OF_BUDGET * budget) / cheap_sources
+        most = min(5 * inputs + 4, _MOST_CHEAP_FIRST_RUNS)
+        return [*(max(min(most, int(allowance / cost)), _FIRST_RUNS_WITH_HELP) for cost in costs[:-1]), own]
+
+    def _from_first_design(
+        self, history: History, models: SearchModels, affordable: list[int], budget: float, rng: np.random.Generator
+    ) -> Proposal | None:
+        """The next point of the cheapest source whose design is not complete."""
+        target, sizes = history.target, self._design_sizes(history.costs, budget)
+        for source in affordable:
+            own = history.of(source) & history.inside
+            is_short = own.sum() < sizes[source]
+            if source == target and is_short and self._may_end_design_early(history, models):
+                is_short = False
+            if not is_short and (source != target or (history.done & own).sum() >= 2):
+                continue
+            wanted = self._design(history, sizes[source]) if is_short else history.X[:0]
+            point = candidates.filling_point(self.space, wanted, history.X[history.of(source)], history.X, rng)
+            if point is not None:
+                return Proposal(point, source)
+        return None
+
+    def _design(self, history: History, size: int) -> Array:
+        """Every source starts with the same few points, which shows the links soonest. Failed points are left out."""
+        shared = min(_FIRST_RUNS_WITH_HELP, size) if history.target else 0
+        parts = [candidates.latin_design(self.space, count, self.seed) for count in (shared, size - shared) if count]
+        design = np.vstack(parts)
+        return design[candidates.is_new(self.space, design, history.X[history.failed])]
+
+    def _may_end_design_early(self, history: History, models: SearchModels) -> bool:
+        """While cheap runs help, or may yet prove to, they stand in for most of the target's first design."""
         own = history.of(history.target) & history.inside
-        if not _FIRST_RUNS_WITH_HELP <= own.sum() < design_size or (history.done & own).sum() < 2:
-            return True
-        return len(self.optimiser.outlook(history, rng).objective.places) > 1
-
-    @property
-    def optimiser(self) -> Optimiser:
-        return Optimiser(self.space, self.acquisition)
-
-    def _learn(self, history: History, affordable: list[int], rng: np.random.Generator) -> Proposal | None:
-        """Here the model is the product, so it is the default one, with its search and its averaging."""
-        known = [source for source in range(history.target + 1) if (history.done & history.of(source)).any()]
-        X, noise = history.with_noise(0)
-        X[:, SOURCE] = np.searchsorted(known, X[:, SOURCE])
-        y, domains = history.values.copy(), []
-        for source in known:
-            rows = history.done & history.of(source)
-            y[rows] -= y[rows].mean()
-            domains.append(Domain(self.space.inputs, 1.0).for_output(y[rows]))
-        recipe = Recipe(noise=None if noise is None else Known(noise), outliers=False, seed=self.seed)
-        posterior = fit_sources("auto", (recipe,) * len(known), domains, Data(X, y).take(history.done))[0]
-        cloud = rng.permutation(candidates.scattered(self.space, learning.CANDIDATES, rng))
-        runs, worth = [], []
-        for source in sorted(set(affordable) & set(known)):
-            pool = cloud[candidates.is_new(self.space, cloud, history.X[history.of(source)])][: learning.CANDIDATES]
-            if len(pool):
-                runs.append(at_source(pool, known.index(source)))
-                worth.append(
-                    np.exp(success_odds(self.space.inputs, history, source, rng)(pool)) / history.costs[source]
-                )
-        if not runs:
-            return None
-        every, reference = np.vstack(runs), learning.reference_points(cloud, len(known) - 1, rng)
-        waiting = X[~history.done & np.isin(history.X[:, SOURCE], known)]
-        [best] = learning.most_informative(
-            [posterior], self.acquisition, every, np.concatenate(worth), reference, waiting, 1
-        )
-        return Proposal(every[best], known[int(every[best, SOURCE])])
+        if not history.target or self.first_runs or own.sum() < _FIRST_RUNS_WITH_HELP:
+            return False
+        return (history.done & own).sum() < 2 or len(models.objective.sources) > 1

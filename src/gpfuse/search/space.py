@@ -1,4 +1,4 @@
-"""Where a search may go. Inside, a point is a row of X (see `kernels.domain`) on the unit cube."""
+"""Where a search may go. Inside the search, a point is a row of X on the unit cube, laid out as `Space.inputs` say."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,10 +9,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from gpfuse.arrays import Array
+from gpfuse.data import Encoder, Input
+from gpfuse.data.encoding import MOST_CATEGORIES
+from gpfuse.data.frames import is_frame
 from gpfuse.errors import InputError
-from gpfuse.estimators.encoding import MOST_CATEGORIES, Encoder
-from gpfuse.estimators.frames import is_frame
-from gpfuse.kernels.domain import FIRST_INPUT, KNOWN_VARIANCE, Input
 from gpfuse.search.dimensions import Category, Integer, Real, dimension_from, is_usable_number, shown
 from gpfuse.search.expressions import ROUNDING, Expression
 
@@ -48,7 +48,7 @@ class Space:
             raise InputError("The inputs must be a dict from names to bounds, or a DataFrame of candidates.")
         given = inputs if self.table is None else _from_table(self.table)
         self.dimensions = {str(name): dimension_from(name, each) for name, each in given.items()}
-        self.allowed, encoded, self.width = list(allowed), [], FIRST_INPUT
+        self.allowed, encoded, self.width = list(allowed), [], 0
         for name, each in self.dimensions.items():
             categories = tuple(map(str, each.choices)) if isinstance(each, Category) else ()
             encoded.append(Input(name, self.width, categories=categories))
@@ -57,22 +57,19 @@ class Space:
         self._pairs = list(zip(self.inputs, self.dimensions.values(), strict=True))
         self.real_columns = [each.column for each, kind in self._pairs if type(kind) is Real and self.table is None]
 
-    def _blank(self, rows: int) -> Array:
-        X = np.zeros((rows, self.width))
-        X[:, KNOWN_VARIANCE] = np.nan
-        return X
-
     def encode(self, columns: Mapping[str, Any], rows: int) -> Array:
         """From a list of values for each input. A category that the space lacks gets no indicator."""
-        X = self._blank(rows)
+        X = np.zeros((rows, self.width))
         for each, kind in self._pairs:
             if isinstance(kind, Category):
-                X[:, each.columns] = np.array([*map(str, columns[each.name])], dtype=str)[:, None] == np.array(
-                    each.categories
-                )
+                labels = np.array([str(value) for value in columns[each.name]], dtype=str)
+                X[:, each.columns] = labels[:, None] == np.array(each.categories)
             else:
                 X[:, each.column] = kind.to_unit(columns[each.name])
         return X
+
+    def encode_points(self, points: Sequence[Params]) -> Array:
+        return self.encode({name: [point[name] for point in points] for name in self.dimensions}, len(points))
 
     def _columns(self, X: Array) -> dict[str, np.ndarray]:
         return {
@@ -84,7 +81,7 @@ class Space:
 
     def decode(self, X: Array) -> list[Params]:
         if self.table is not None:  # the user's own numbers, not their images after scaling there and back
-            return self.table.iloc[self._table_tree.query(X[:, FIRST_INPUT:])[1]].to_dict("records")
+            return self.table.iloc[self._table_tree.query(X)[1]].to_dict("records")
         return _records(self._columns(X))
 
     def checked(self, params: Mapping[str, Any]) -> Params:
@@ -125,7 +122,7 @@ class Space:
             return np.ones(len(X), dtype=bool)
         if self.table is None:
             return self._meets_constraints(self._columns(X), len(X))
-        return self._allowed_candidates[self._table_tree.query(X[:, FIRST_INPUT:])[1]]
+        return self._allowed_candidates[self._table_tree.query(X)[1]]
 
     def contains(self, points: Sequence[Params], unbounded: Collection[str] = ()) -> np.ndarray:
         """Which of a user's points the search could have chosen itself. `unbounded` inputs may have any value."""
@@ -133,7 +130,7 @@ class Space:
         inside = np.ones(len(points), dtype=bool)
         if self.table is not None and len(points):
             X = self.encode(columns, len(points))
-            inside = np.isfinite(self._table_tree.query(X[:, FIRST_INPUT:], distance_upper_bound=SAME_POINT)[0])
+            inside = np.isfinite(self._table_tree.query(X, distance_upper_bound=SAME_POINT)[0])
         for name, kind in self.dimensions.items():
             if isinstance(kind, Real) and name not in unbounded:
                 low, high = kind.low - ROUNDING * abs(kind.low), kind.high + ROUNDING * abs(kind.high)
@@ -145,7 +142,7 @@ class Space:
 
     @cached_property
     def _table_tree(self) -> KDTree:
-        return KDTree(self._table_points[:, FIRST_INPUT:], balanced_tree=False)
+        return KDTree(self._table_points, balanced_tree=False)
 
     @cached_property
     def _allowed_candidates(self) -> np.ndarray:
@@ -175,7 +172,7 @@ class Space:
 
     def from_cube(self, cube: Array) -> Array:
         """Points from one number in [0, 1] for each input."""
-        X = self._blank(len(cube))
+        X = np.zeros((len(cube), self.width))
         for (each, kind), unit in zip(self._pairs, cube.T, strict=True):
             if isinstance(kind, Category):
                 codes = np.minimum(unit * len(kind.choices), len(kind.choices) - 1).astype(int)
@@ -185,15 +182,14 @@ class Space:
         return X
 
     def to_cube(self, X: Array) -> Array:
-        return np.column_stack(
-            [
-                (X[:, e.columns].argmax(axis=1) + 0.5) / len(e.columns) if e.categories else X[:, e.column]
-                for e in self.inputs
-            ]
-        )
+        """The reverse of `from_cube`. A category goes to the middle of its interval."""
+        cube = X[:, [each.column for each in self.inputs]]
+        for at, each in enumerate(self.inputs):
+            if each.categories:
+                cube[:, at] = (X[:, each.columns].argmax(axis=1) + 0.5) / len(each.columns)
+        return cube
 
 
 def _records(columns: Mapping[str, np.ndarray]) -> list[Params]:
-    return [
-        dict(zip(columns, values, strict=True)) for values in zip(*(c.tolist() for c in columns.values()), strict=True)
-    ]
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]

@@ -4,21 +4,23 @@ Everything is worked out afresh from the log, so that any number of processes ag
 """
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.data import Points
 from gpfuse.errors import InputError
-from gpfuse.kernels.domain import SOURCE
 from gpfuse.search import candidates
 from gpfuse.search.dimensions import is_usable_number, shown
 from gpfuse.search.history import History, Proposal
-from gpfuse.search.outlook import Outlook
+from gpfuse.search.models import SearchModels
 from gpfuse.search.planner import NothingToRun, Planner
 from gpfuse.search.space import Space
 from gpfuse.study.divergence import screened
 from gpfuse.study.goal import Goal
 from gpfuse.study.log import RunLog
+from gpfuse.study.model import StudyModel
 from gpfuse.study.noise import KnownNoise
 from gpfuse.study.outcome import Outcome
 from gpfuse.study.sources import Sources
@@ -39,6 +41,7 @@ class StudyState:
     noise: KnownNoise
     uncertainty: Uncertainty | None
     planner: Planner
+    model: StudyModel
 
     @property
     def quantity(self) -> str:
@@ -76,12 +79,10 @@ class StudyState:
         """These trials as the arrays that the search works on."""
         costs = self.sources.costs(trials)
         labels = list(costs)
-        columns = {name: [trial.params[name] for trial in trials] for name in self.space.dimensions}
-        X = self.space.encode(columns, len(trials))
-        X[:, SOURCE] = [labels.index(trial.source) for trial in trials]
         scores = self.goal.scores(trials)
         return History(
-            X,
+            self.space.encode_points([trial.params for trial in trials]),
+            source=np.array([labels.index(trial.source) for trial in trials], dtype=np.int64),
             values=self.goal.sign * scores[:, 0],
             margins=scores[:, 1:],
             variances=self.noise.variances(trials),
@@ -162,25 +163,25 @@ class StudyState:
         rows = np.flatnonzero(history.feasible & history.of(history.target))
         return trials[rows[history.values[rows].argmin()]] if len(rows) else None
 
-    def outlook(self, trials: list[Trial]) -> Outlook | None:
-        """The search's own models; None until two runs have finished on the target, and any one within the space."""
+    def search_models(self, trials: list[Trial]) -> SearchModels | None:
+        """None until two runs have finished on the target, and any one within the space."""
         history = self.history(trials)
         if (history.done & history.of(history.target)).sum() < 2 or not (history.done & history.inside).any():
             return None
-        return self.planner.optimiser.outlook(history, np.random.default_rng(self.planner.seed))
+        return self.planner.models(history, np.random.default_rng(self.planner.seed))
 
     def predicted_best(self, trials: list[Trial]) -> Prediction | None:
-        """Of these trials' points in the space, the one that the model expects to be best on the target."""
-        if (outlook := self.outlook(trials)) is None:
+        """Of these trials' points in the space, the one that the study's model expects to be best on the target."""
+        if (models := self.search_models(trials)) is None:
             return None
+        points = [trial.params for trial in compress(trials, models.may_be_best(self.history(trials)))]
+        if not points:
+            return None
+        model = self.model.of(trials)
         if self.uncertainty:
-            design, value, std = self.uncertainty.best(outlook)
-            [params] = self.space.decode(design[None])
-            chosen = {name: x for name, x in params.items() if name not in self.uncertainty.names}
-            return Prediction(chosen, value, std)
-        point = outlook.leaders[0][:1]
-        if not len(point):
-            return None
-        [mean], [variance] = outlook.predict(point)
-        value = self.goal.sign * (mean + outlook.objective.offset)
-        return Prediction(self.space.decode(point)[0], float(value), float(variance**0.5))
+            return self.uncertainty.best(model, points)
+        encoded = Points.at(self.model.encode(points), model.target)
+        posterior = model.outputs[0].posterior
+        best = int(np.argmin(self.goal.sign * posterior.predict_mean(encoded)))
+        [mean], [variance] = posterior.predict(encoded.take(slice(best, best + 1)))
+        return Prediction(dict(points[best]), float(mean), float(variance**0.5))

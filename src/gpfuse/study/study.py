@@ -9,13 +9,12 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self
 
+from gpfuse.data.frames import is_frame, to_pandas
 from gpfuse.errors import InputError
-from gpfuse.estimators.frames import is_frame, to_pandas
 from gpfuse.estimators.options import is_auto, one_of, seed_from
 from gpfuse.markup import html_table
 from gpfuse.search import acquisitions, learning
 from gpfuse.search.dimensions import is_usable_number, shown
-from gpfuse.search.outlook import Outlook
 from gpfuse.search.planner import Planner
 from gpfuse.search.space import Params, Space
 from gpfuse.study import views
@@ -23,6 +22,7 @@ from gpfuse.study.definition import Definition
 from gpfuse.study.dispatch import Dispatcher
 from gpfuse.study.goal import Constraints, Goal
 from gpfuse.study.log import RunLog
+from gpfuse.study.model import StudyModel
 from gpfuse.study.noise import KnownNoise, NoiseOption
 from gpfuse.study.outcome import Outcome, outputs_from
 from gpfuse.study.simulators import Function, Simulator
@@ -38,7 +38,7 @@ _MOST_FIRST_RUNS = 10_000
 
 
 def _checked_acquisition(acquisition: AcquisitionOption, goal: Goal) -> AcquisitionOption:
-    choices = learning.METHODS if goal.aim == "learn" else acquisitions.NAMES
+    choices = learning.METHODS if goal.aim == "learn" else tuple(acquisitions.BY_NAME)
     if is_auto(acquisition):
         return choices[0]
     if goal.aim == "learn" or not callable(acquisition):
@@ -138,7 +138,10 @@ class Study:
         definition = Definition(self.space, self.goal, self._sources)
         self._log = RunLog(path)
         definition.adopt(self._log)
-        self.state = StudyState(self._log, self.space, self.goal, self._sources, known_noise, self.uncertainty, planner)
+        model = StudyModel(self.space, self.goal, self._sources, known_noise)
+        self.state = StudyState(
+            self._log, self.space, self.goal, self._sources, known_noise, self.uncertainty, planner, model
+        )
         self.quantity = self.state.quantity
 
     def close(self) -> None:
@@ -348,20 +351,12 @@ class Study:
 
     @property
     def predicted_best(self) -> Prediction | None:
-        """Of the points in the space that were run on any source, the one that the model favours on the target.
+        """Of the points in the space that were run on any source, the one that `model()` favours on the target.
 
         It has `params`, `value` and `std`. With uncertain inputs, those are the other inputs and the statistic's
         estimate. It is None until two runs have finished on the target.
         """
-        return self.predicted_from(self.trials)
-
-    def predicted_from(self, trials: list[Trial]) -> Prediction | None:
-        """What `predicted_best` would be, given only these trials."""
-        return self.state.predicted_best(trials)
-
-    def outlook(self, trials: list[Trial] | None = None) -> Outlook | None:
-        """The search's own models of these trials, or of all; None while there are too few."""
-        return self.state.outlook(self.trials if trials is None else trials)
+        return self.state.predicted_best(self.trials)
 
     def model(self) -> Any:
         """Fit the default model of the objective to the finished runs, with the noise that the study knows.
@@ -370,7 +365,9 @@ class Study:
         -------
         A `GP`, or with several sources a `MultiFidelityGP`. It knows each choice of an input by its text.
         """
-        return views.model(self.state)
+        from gpfuse.estimators.gp import estimator_of  # scikit-learn is slow to load
+
+        return estimator_of(self.state.model.of(self.trials))
 
     @property
     def spent(self) -> float:

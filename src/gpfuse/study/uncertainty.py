@@ -3,27 +3,31 @@
 `scipy.stats` and the analysis that builds on it are imported on use, as they are slow to load.
 """
 
-import math
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.data import Points
 from gpfuse.errors import InputError
+from gpfuse.estimators.fitted import FittedModel
+from gpfuse.estimators.surrogate import Surrogate
 from gpfuse.search.dimensions import Integer, Real, shown
 from gpfuse.search.expressions import Expression
-from gpfuse.search.outlook import Outlook
 from gpfuse.search.robust import Robust
-from gpfuse.search.space import Space
+from gpfuse.search.space import Params, Space
 from gpfuse.study.goal import Goal
+from gpfuse.study.trial import Prediction
 
 if TYPE_CHECKING:
     from gpfuse.analysis.distributions import Distributions
 
-# Values of the uncertain inputs over which the statistic is taken: few in the search, and more for the answer.
-_NODES, _FINE_NODES = 64, 1024
-# This share of a distribution may lie beyond the bounds, where it is moved onto them.
+# Values of the uncertain inputs over which the search takes the statistic, and at which their bounds are checked.
+_NODES, _CHECKED_NODES = 64, 1024
+# The designs, best by those few values, of which the answer is chosen by many.
+_SHORTLIST = 4
+# This share of a distribution may lie beyond the bounds, where the search moves it onto them.
 _MOST_OUTSIDE = 0.025
 # A quantile beyond this would have no node in its tail.
 _LEAST_TAIL = 0.02
@@ -36,18 +40,30 @@ def _levels(count: int, dimensions: int) -> Array:
     return (stats.rankdata(stats.qmc.Sobol(dimensions, seed=0).random(count), axis=0) - 0.5) / count
 
 
-def _unit_nodes(space: Space, laws: "Distributions", count: int) -> Array:
-    nodes = laws.values(_levels(count, len(laws.quantiles))).astype(float)
+def _numeric_nodes(space: Space, laws: "Distributions", nodes: Array) -> Iterator[tuple[str, Real, Array]]:
+    """Each uncertain input that is a number, with its column of the nodes, which may be changed in place."""
     for each in laws.quantiles:
         if isinstance(kind := space.dimensions[each.name], Real):
-            at = laws.columns.index(each.column)
-            values = np.rint(nodes[:, at]) if isinstance(kind, Integer) else nodes[:, at]
-            if (outside := np.mean((values < kind.low) | (values > kind.high))) > _MOST_OUTSIDE:
-                raise InputError(
-                    f"{outside:.0%} of the distribution of {each.name} lies outside its bounds "
-                    f"[{kind.low:g}, {kind.high:g}]; widen them, or narrow the distribution."
-                )
-            nodes[:, at] = kind.to_unit(np.clip(values, kind.low, kind.high))
+            values = nodes[:, laws.columns.index(each.column)]
+            if isinstance(kind, Integer):
+                np.rint(values, out=values)
+            yield each.name, kind, values
+
+
+def _require_within_bounds(space: Space, laws: "Distributions") -> None:
+    nodes = laws.values(_levels(_CHECKED_NODES, len(laws.quantiles))).astype(float)
+    for name, kind, values in _numeric_nodes(space, laws, nodes):
+        if (outside := np.mean((values < kind.low) | (values > kind.high))) > _MOST_OUTSIDE:
+            raise InputError(
+                f"{outside:.0%} of the distribution of {name} lies outside its bounds "
+                f"[{kind.low:g}, {kind.high:g}]; widen them, or narrow the distribution."
+            )
+
+
+def _unit_nodes(space: Space, laws: "Distributions") -> Array:
+    nodes = laws.values(_levels(_NODES, len(laws.quantiles))).astype(float)
+    for _, kind, values in _numeric_nodes(space, laws, nodes):
+        values[:] = kind.to_unit(np.clip(values, kind.low, kind.high))
     return nodes
 
 
@@ -84,8 +100,9 @@ class Uncertainty:
         # These nodes are one replicate, so one of them in a quantile's tail is enough.
         self._statistic = statistic_for(statistic, level, limit, _NODES * REPLICATES)
         self._sign = goal.sign
-        self._finer = Robust(laws.columns, _unit_nodes(space, laws, _FINE_NODES), self._score)
-        self.robust = replace(self._finer, nodes=_unit_nodes(space, laws, _NODES))
+        self._uncertain, self._options = dict(uncertain), {"statistic": statistic, "level": level, "limit": limit}
+        _require_within_bounds(space, laws)
+        self.robust = Robust(laws.columns, _unit_nodes(space, laws), self._score)
         objective = goal.objective.text
         if callable(statistic):
             self.label = f"mean of g({objective})"
@@ -100,11 +117,18 @@ class Uncertainty:
         """The models see sign × objective, whereas the statistic is of the objective itself."""
         return self._sign * self._statistic.of(self._sign * values)
 
-    def best(self, outlook: Outlook) -> tuple[Array, float, float]:
-        """The leading design, and the statistic's estimate and standard deviation there."""
-        design, score, std = self.robust.leader(outlook)
-        # The search's few nodes miss the tails, which can matter more than the model's doubt. Finer ones
-        # correct that, and half of the correction stands for what is left.
-        [correction] = self._finer.rough(outlook, design[None]) - self.robust.rough(outlook, design[None])
-        value = float(np.clip(self._sign * (score + correction), *self._statistic.bounds))
-        return design, value, math.hypot(std, correction / 2, self._statistic.resolution)
+    def best(self, model: FittedModel, points: list[Params]) -> Prediction:
+        """Of these points' designs, the one whose statistic the model expects to be best, as `expectation` gives it."""
+        from gpfuse.analysis.distributions import Distributions
+        from gpfuse.analysis.expectations import expectation
+
+        surrogate, laws = Surrogate(model), Distributions.given(model.encoder.inputs, self._uncertain)
+        X = np.repeat(surrogate.encode(points).X[:, None], _NODES, axis=1)
+        X[:, :, laws.columns] = laws.values(_levels(_NODES, len(self.names)))
+        means = model.outputs[0].posterior.predict_mean(Points.at(np.concatenate(X), model.target))
+        rough = self._sign * self._statistic.of(means.reshape(len(points), _NODES).T)
+        shortlist = [points[at] for at in np.argsort(rough, kind="stable")[:_SHORTLIST]]
+        estimates = expectation(surrogate, shortlist, self._uncertain, **self._options)
+        best = int(np.argmin(self._sign * estimates["mean"]))
+        design = {name: value for name, value in shortlist[best].items() if name not in self.names}
+        return Prediction(design, float(estimates["mean"][best]), float(estimates["std"][best]))

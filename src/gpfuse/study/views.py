@@ -1,13 +1,11 @@
-"""A study's runs as a DataFrame and back, as a model, and as a few lines for a terminal or a notebook.
+"""A study's runs as a DataFrame and back, and as a few lines for a terminal or a notebook.
 
-pandas and the estimators are imported on use: they are slow to load, and running a study needs neither.
+pandas is imported on use: it is slow to load, and running a study does not need it.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from gpfuse.errors import InputError
 from gpfuse.intervals import Z95
@@ -19,9 +17,6 @@ from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from gpfuse.estimators.gp import GP
-    from gpfuse.estimators.multi_fidelity import MultiFidelityGP
 
 OWN_COLUMNS = ("trial", "source", "state", "cost", "reason")
 _SHOWN_FAILURES = 5
@@ -81,33 +76,6 @@ def rows_of(runs: "pd.DataFrame", space: Space, goal: Goal, source: Any) -> list
         params = {name: values.pop(name) for name in space.dimensions}
         rows.append((params, values, record["source"] if has_sources else source))
     return rows
-
-
-def model(state: StudyState) -> "GP | MultiFidelityGP":
-    """The default model of the objective, with the noise that the study knows. A choice is labelled by its text."""
-    import pandas as pd
-
-    from gpfuse.estimators.gp import GP
-    from gpfuse.estimators.multi_fidelity import MultiFidelityGP
-
-    done = [trial for trial in state.trials() if trial.state == DONE]
-    if not any(trial.source == state.sources.target for trial in done):
-        raise InputError("No run on the target has finished yet.")
-    X = pd.DataFrame()
-    for name, kind in state.space.dimensions.items():
-        values = [trial.params[name] for trial in done]
-        X[name] = pd.Categorical(list(map(str, values))) if isinstance(kind, Category) else values
-    y = pd.Series([trial.value for trial in done], name=state.goal.objective.text)
-    stds = np.sqrt(state.noise.variances(done)[:, 0])
-    noise: float | str = "auto"
-    y_std = None
-    if np.ptp(stds) == 0:
-        noise = float(stds[0])
-    elif not np.isnan(stds).all():
-        y_std = stds
-    if len(state.sources.given) == 1:
-        return GP(noise=noise).fit(X, y, y_std=y_std)
-    return MultiFidelityGP(state.sources.target, noise=noise).fit(X, y, [trial.source for trial in done], y_std=y_std)
 
 
 def _shown(value: Any) -> str:

@@ -7,6 +7,8 @@ import math
 import re
 import unicodedata
 
+from gpfuse.data.times import ISO_TIME
+
 FORMULA_STARTS = ("=", "+", "-", "@")
 SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]++[!?]")
 
@@ -22,11 +24,6 @@ _NUMBER_LIKE = re.compile(
     r"[-+−(<>~$€£\s]*+(?:\d[\d.,'’\s]*+[-)%€°]?|\d*+[.,]\d.*|inf(?:inity)?)|#[A-Z/0]++[!?]|\*{4,}", re.IGNORECASE
 )
 
-# The year comes first, so the order of month and day is not in doubt.
-ISO_TIME = re.compile(
-    r"\d{4}-(?:0[1-9]|1[0-2])|\d{4}[-/]\d\d?[-/]\d\d?"
-    r"(?:[T ]\d\d?:\d\d(?::\d\d(?:\.\d++)?)?(?P<zone> ?(?:Z|[+-]\d\d(?::?\d\d)?))?)?"
-)
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}\.?"
 _OTHER_TIME = re.compile(
     r"(?:\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?/(?:19|20)\d\d"

@@ -11,9 +11,9 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
+from gpfuse.data.times import ISO_TIME
 from gpfuse.errors import InputError
 from gpfuse.tables.cells import (
-    ISO_TIME,
     is_missing,
     proves_decimal_mark,
     quoted,

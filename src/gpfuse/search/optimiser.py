@@ -1,0 +1,242 @@
+"""Bayesian optimisation: which point and which source to run next, in search of the best value.
+
+Most steps maximise the acquisition over the whole space. Some refit the models to the runs nearest the best one and
+look only there, as in a trust region: a local model resolves differences that are below a global one's rounding
+error, and is not misled by wild values far away.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpfuse.arrays import Array
+from gpfuse.numerics.threads import threads_for
+from gpfuse.search import candidates
+from gpfuse.search.acquisitions import Acquisition, Utility
+from gpfuse.search.failures import success_odds
+from gpfuse.search.history import History, Proposal
+from gpfuse.search.maximiser import climb
+from gpfuse.search.models import SearchModels
+from gpfuse.search.space import Space
+
+# Points that are scored over the whole space, and around so many leaders to this share of the region's size.
+_SCATTERED, _NEARBY, _CENTRES, _NEARBY_REACH = 600, 300, 4, 0.3
+# Of so many best points, so many are climbed from, if they are this share of the region apart.
+_RANKED, _STARTS, _DISTINCT = 60, 5, 0.15
+# On the unit cube: the limits of a climb's first trust radius, which is half the distance to the nearest run.
+_FIRST_RADII = 1e-6, 0.2
+# The best points by the target's acquisition, of which a cheap run or a Thompson sample picks one.
+_SHORTLIST = 200
+_LOCAL_EVERY = 3
+# A local model takes this many runs, and this many more for each input. Its region is never smaller than the last.
+_LOCAL_RUNS, _LOCAL_RUNS_PER_INPUT, _LEAST_LOCAL_REACH = 8, 4, 1e-7
+# This last share of a known budget only refines and confirms.
+_CLOSING_SHARE = 0.15
+# Over the values' spread: a local gain that is no longer worth a run, and the most that rounding can seem to promise.
+_EXHAUSTED_GAIN, _MOST_ROUNDING = 1e-11, 1e-6
+# On the unit cube: an exact run this close to another teaches the model next to nothing.
+_NEAR_REPEAT = 2e-4
+# Beyond this distance from the best run, values show the objective's relief rather than the floor of its valley.
+_AWAY = 0.05
+# Over the objective's relief: the noise below which runs are exact, and the gain that is worth a near repeat at a
+# spot that one, two, or more runs crowd already.
+_EXACT_NOISE = 1e-2
+_LEAST_REFINEMENTS = 1e-10, 1e-8, 1e-6
+# An ordinary objective's spread is within this multiple of its relief.
+_MOST_SPREAD = 1e3
+_LARGEST_EXPONENT = 700
+
+
+class _Region(NamedTuple):
+    """Bounds on the real inputs, on the unit cube."""
+
+    lower: Array
+    upper: Array
+
+
+class _Offer(NamedTuple):
+    score: float
+    """The logarithm of the acquisition for each unit of cost."""
+    source: int
+    point: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Optimiser:
+    """Makes one proposal."""
+
+    space: Space
+    acquisition: str | Utility
+    history: History
+    """Every run. A model may have seen fewer."""
+    rng: np.random.Generator
+
+    def propose(self, models: SearchModels, affordable: list[int], left: float) -> Proposal | None:
+        """`left` is the share of the budget that remains after this run. None if no point is left to try."""
+        history, reals = self.history, len(self.space.real_columns)
+        is_closing = left < _CLOSING_SHARE
+        sources = [history.target] if is_closing else affordable
+        with threads_for(len(history)):
+            if is_closing or history.of(history.target).sum() % _LOCAL_EVERY == 0:
+                local = self._near_the_best(models, sources)
+                if local is not None and local.gain > _EXHAUSTED_GAIN:
+                    return local
+            proposal = self._best_run(models, sources, _Region(np.zeros(reals), np.ones(reals)))
+            if proposal is not None and proposal.gain <= _rounding_gain(models) and self.space.listed is None:
+                return self._in_the_largest_gap(models) or proposal
+            return proposal
+
+    def _success(self, models: SearchModels, source: int) -> Acquisition:
+        return success_odds(models.spec.inputs, models.history, source, self.rng)
+
+    def _in_the_largest_gap(self, models: SearchModels) -> Proposal | None:
+        """The model sees nothing more to gain, so it is tested where it has the least to go on."""
+        cloud, target = candidates.scattered(self.space, _SCATTERED, self.rng), self.history.target
+        gaps = candidates.gaps(cloud, self.history.X) * np.exp(self._success(models, target)(cloud))
+        return Proposal(cloud[gaps.argmax()], target, 0.0) if gaps.any() else None
+
+    def _near_the_best(self, models: SearchModels, sources: list[int]) -> Proposal | None:
+        space, history = self.space, self.history
+        finished = history.done & history.of(history.target)
+        feasible = np.flatnonzero(history.feasible & finished)
+        count = _LOCAL_RUNS + _LOCAL_RUNS_PER_INPUT * len(space.inputs)
+        if not space.real_columns or not len(feasible) or finished.sum() <= count:
+            return None
+        centre = history.X[feasible[history.values[feasible].argmin()]]
+        distances = candidates.gaps(history.X, centre[None])
+        near = history.take(distances <= np.sort(distances[finished])[count - 1])
+        reach = np.maximum(np.abs(near.X - centre).max(axis=0), _LEAST_LOCAL_REACH)
+        low, high = centre - reach, centre + reach
+        inputs = [
+            each if each.categories else replace(each, low=low[each.column], high=high[each.column])
+            for each in space.inputs
+        ]
+        local = SearchModels(replace(models.spec, inputs=tuple(inputs)), near)
+        lower, upper = np.clip([centre - reach / 2, centre + reach / 2], 0, 1)[:, space.real_columns]
+        return self._best_run(local, sources, _Region(lower, upper))
+
+    def _cloud(self, models: SearchModels, region: _Region) -> Array:
+        """Allowed points in the region: over all of it, and near the leaders."""
+        space, sides = self.space, region.upper - region.lower
+        size = float(sides.max(initial=0.0)) or 1.0
+        parts = []
+        if sides.min(initial=1.0) == 1:
+            parts.append(candidates.scattered(space, _SCATTERED, self.rng))
+        if space.listed is None:
+            centres = models.leaders.X[:_CENTRES] if len(models.leaders.X) else models.history.X
+            parts.append(candidates.around(space, centres, _NEARBY_REACH * size, _NEARBY, self.rng))
+        X = np.vstack(parts)
+        X[:, space.real_columns] = np.clip(X[:, space.real_columns], *region)
+        return X[space.is_allowed(X)] if size < 1 else X
+
+    def _best_run(self, models: SearchModels, sources: list[int], region: _Region) -> Proposal | None:
+        """Maximise the target's acquisition, and then take the source that offers most for its cost."""
+        space, history, target = self.space, self.history, self.history.target
+        cloud = self._cloud(models, region)
+        if not len(cloud):
+            return None
+        cheap = []
+        if len(models.leaders.X) and history.may_spend_on_cheap_runs:
+            cheap = [source for source in sources if source != target and source in models.objective.sources]
+        acquisition = models.acquisition(self.acquisition, cloud, not cheap, self.rng)
+        on_target = acquisition.times(self._success(models, target))
+        scores = on_target(cloud)
+        if space.real_columns and self.acquisition != "thompson":
+            starts = _distinct_best(cloud, scores)
+            radii = np.clip(candidates.gaps(starts, history.X) / 2, *_FIRST_RADII)
+            peaks = climb(on_target, space, starts, radii, *region)
+            cloud, scores = np.vstack([peaks, cloud]), np.r_[on_target(peaks), scores]
+
+        offers, ranked = [], cloud[np.argsort(-scores, kind="stable")]
+        for source in [target, *cheap]:
+            pool = self._not_yet_run(ranked, source)
+            if not len(pool):
+                continue
+            if source == target:
+                pool = self._thompson_sample(models, on_target, pool) if self.acquisition == "thompson" else pool[:1]
+                values = on_target(pool)
+            else:
+                values = acquisition.on_cheap_source(source, pool) + self._success(models, source)(pool)
+            offers.append(_Offer(values.max() - math.log(history.costs[source]), source, pool[values.argmax()]))
+        if not offers:
+            return None
+        _, source, point = max(offers, key=lambda offer: offer.score)
+        if space.real_columns and _is_idle_repeat(models, history, point, source):
+            return Proposal(point, source, 0.0)
+        return Proposal(point, source, self._gain(models, scores.max()))
+
+    def _not_yet_run(self, ranked: Array, source: int) -> Array:
+        used = self.history.X[self.history.of(source)]
+        # Among discrete points, the best may all have been run.
+        pool = ranked[: _SHORTLIST if self.space.real_columns else _SHORTLIST + len(used)]
+        return pool[candidates.is_new(self.space, pool, used)]
+
+    def _gain(self, models: SearchModels, score: float) -> float:
+        """The expected improvement over the values' spread; infinite if the score is something else."""
+        if self.acquisition != "log_ei" or not len(models.leaders.X):
+            return math.inf
+        spread = _spread(self.history, models.leaders.X[:1]) / models.unit
+        return math.exp(min(score, _LARGEST_EXPONENT)) / spread if spread else math.inf
+
+    def _thompson_sample(self, models: SearchModels, acquisition: Acquisition, pool: Array) -> Array:
+        """The least point of one draw from the posterior, among those that a draw finds feasible."""
+        if not len(models.leaders.X):
+            return pool[:1]
+        objective, *others = acquisition.factors
+        draw = objective.posterior.sample(models.on_target(pool), 1, self.rng)[:, 0]
+        odds = Acquisition(others, acquisition.rules_out)(pool)
+        is_feasible = odds >= odds.max() + math.log(self.rng.random())
+        return pool[[np.argmin(np.where(is_feasible, draw, np.inf))]]
+
+
+def _is_idle_repeat(models: SearchModels, history: History, point: Array, source: int) -> bool:
+    """Whether it all but repeats an exact run, and only the model's rounding error speaks for it.
+
+    Next to the best run, a run is still worth making if the model's mean is better there: that gives the last digits.
+    The more runs crowd that spot already, the better it must be.
+    """
+    point, best = point[None], models.leaders.X[:1]
+    crowd = int((candidates.gaps(history.X[history.of(source)], point) < _NEAR_REPEAT).sum())
+    if not len(best) or not crowd:
+        return False
+    relief = _relief(history, best) / models.unit
+    if models.objective.posterior.noise(models.on_target(point))[0] > (_EXACT_NOISE * relief) ** 2:
+        return False
+    (mean, _), (variance, jitter) = models.predict(np.vstack([point, best]))
+    # The first near repeat may count on one standard deviation too.
+    std = max(variance - jitter, 0.0) ** 0.5 if crowd == 1 else 0.0
+    gain = (models.best_with_pending(models.leaders.means[0]) - mean + std) * models.feasibility(point)[0]
+    return bool(gain <= _LEAST_REFINEMENTS[min(crowd, len(_LEAST_REFINEMENTS)) - 1] * relief)
+
+
+def _spread(history: History, best: Array) -> float:
+    """The values' standard deviation, unless they span so many decades that any gain would look negligible."""
+    spread = float(history.values[history.done & history.of(history.target)].std())
+    return min(spread, _MOST_SPREAD * _relief(history, best) or spread)
+
+
+def _relief(history: History, best: Array) -> float:
+    """How much the objective varies away from the best point. Unlike the spread, a few huge values do not set it."""
+    finished = history.done & history.of(history.target)
+    values, distances = history.values[finished], candidates.gaps(history.X[finished], best)
+    heights = np.abs(values - values[distances.argmin()])[distances > _AWAY]
+    return float(np.quantile(heights, 0.25, method="lower")) if len(heights) else 0.0
+
+
+def _rounding_gain(models: SearchModels) -> float:
+    """An exact model's variance at its own best run is only jitter, and so is any gain of that size."""
+    best = models.leaders.X[:1]
+    if not len(best):
+        return 0.0
+    [variance] = models.predict(best)[1]
+    return min((variance / models.objective.posterior.domain.output_variance) ** 0.5, _MOST_ROUNDING)
+
+
+def _distinct_best(cloud: Array, scores: Array) -> Array:
+    """The best points that are not next to a better one, so that the climbs reach different peaks."""
+    top = cloud[np.argsort(-scores, kind="stable")[:_RANKED]]
+    distances = np.abs(top[:, None] - top).max(axis=2)
+    is_near_a_better = np.tril(distances < _DISTINCT * np.ptp(cloud, axis=0).max(), -1).any(axis=1)
+    return top[np.argsort(is_near_a_better, kind="stable")[:_STARTS]]

@@ -1,1 +1,0 @@
-"""Choosing a model: metrics, the kernel search, outliers, and averaging over what cannot be chosen."""

@@ -1,0 +1,63 @@
+"""A study's model of its objective: the default one, in the user's units.
+
+Every prediction that a study shows comes from it, so that the study has one opinion of a point.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpfuse.arrays import Array
+from gpfuse.data import Encoder
+from gpfuse.errors import InputError
+from gpfuse.estimators.fitted import FittedModel
+from gpfuse.estimators.options import Options
+from gpfuse.estimators.training import train_encoded
+from gpfuse.search.space import Params, Space
+from gpfuse.study.goal import Goal
+from gpfuse.study.noise import KnownNoise
+from gpfuse.study.sources import Sources
+from gpfuse.study.trial import DONE, Trial
+
+
+class StudyModel:
+    """It keeps its latest fit, until other runs have finished."""
+
+    def __init__(self, space: Space, goal: Goal, sources: Sources, noise: KnownNoise) -> None:
+        self._space, self._goal, self._sources, self._noise = space, goal, sources, noise
+        self._latest: tuple[list[int], FittedModel] | None = None
+
+    def encode(self, points: Sequence[Params]) -> Array:
+        """X as the model takes it: the search's columns, with numbers in their own units."""
+        X = self._space.encode_points(points)
+        for each in self._space.inputs:
+            if not each.categories:
+                X[:, each.column] = [point[each.name] for point in points]
+        return X
+
+    def of(self, trials: list[Trial]) -> FittedModel:
+        done = [trial for trial in trials if trial.state == DONE]
+        numbers, latest = [trial.number for trial in done], self._latest
+        if latest is None or latest[0] != numbers:
+            latest = self._latest = numbers, self._fit(done)
+        return latest[1]
+
+    def _fit(self, done: list[Trial]) -> FittedModel:
+        if not any(trial.source == self._sources.target for trial in done):
+            raise InputError("No run on the target has finished yet.")
+        X = self.encode([trial.params for trial in done])
+        low, high = X.min(axis=0).tolist(), X.max(axis=0).tolist()
+        # These inputs have every category of the space, whether or not it has been run.
+        inputs = tuple(replace(each, low=low[each.column], high=high[each.column]) for each in self._space.inputs)
+
+        options, y_std, source = Options(), None, None
+        stds = np.sqrt(self._noise.variances(done)[:, 0])
+        if np.ptp(stds) == 0:
+            options = replace(options, noise=float(stds[0]))
+        elif not np.isnan(stds).all():
+            y_std = stds
+        if len(self._sources.given) > 1:
+            options, source = replace(options, target=self._sources.target), [trial.source for trial in done]
+        y = np.array([trial.value for trial in done])
+        return train_encoded(options, Encoder(inputs, has_names=True), X, y, [self._goal.objective.text], source, y_std)
