@@ -50,11 +50,15 @@ def _few_rows():
                 truth = (function(Z) - y.mean()) / y.std()
                 for who, (mean, std) in _all_predictions(X, (y - y.mean()) / y.std(), Z, False).items():
                     records.append((rows, who, coverage(mean, std, truth), np.log(relative_error(mean, truth))))
-    means = pd.DataFrame(records, columns=["Rows", "who", "held", "error"]).groupby(["Rows", "who"], sort=False).mean()
-    cells = (
-        means.apply(lambda row: f"{row.held:.0%}, {np.exp(row.error):.2f}", axis=1).unstack(sort=False).reset_index()
+    means = (
+        pd.DataFrame(records, columns=["Rows", "who", "coverage", "error"]).groupby(["Rows", "who"], sort=False).mean()
     )
-    show("Few rows: what the 95% interval held, and the error; 8 functions × 6 draws, half noisy", cells)
+    cells = (
+        means.apply(lambda row: f"{row.coverage:.0%}, {np.exp(row.error):.2f}", axis=1)
+        .unstack(sort=False)
+        .reset_index()
+    )
+    show("Few rows: the coverage of the 95% interval, and the error; 8 functions × 6 draws, half noisy", cells)
 
 
 def _kinks():
@@ -70,7 +74,7 @@ def _kinks():
                 mean, std = gf.GP().fit(points[:count], y[:count]).predict(points[count:], return_std=True)
                 held.append([coverage(mean, std, y[count:]), coverage(mean[near], std[near], y[count:][near])])
             everywhere, beside = np.mean(held, axis=0)
-            rows.append({"Shape": name, "Rows": count, "Held": everywhere, "Held within 0.05 of it": beside})
+            rows.append({"Shape": name, "Rows": count, "Coverage": everywhere, "Coverage within 0.05 of it": beside})
     show("Kinks and steps, six draws", rows)
 
 
@@ -82,7 +86,7 @@ def _mauna_loa(data):
     errors = mean - future.co2_ppm
     row = {"Kernel": gp.kernel_.formula(), "Period": gp.kernel_.leaves()[1].period}
     row |= {"RMSE to 2015, ppm": (errors[:60] ** 2).mean() ** 0.5, "RMSE to the end": (errors**2).mean() ** 0.5}
-    show("Mauna Loa, trained to 2010", [row | {"Held": coverage(mean, std, future.co2_ppm)}])
+    show("Mauna Loa, trained to 2010", [row | {"Coverage": coverage(mean, std, future.co2_ppm)}])
 
 
 def run(data):

@@ -15,6 +15,7 @@ from benchmarks.harness import show
 from benchmarks.race import race, wanted
 
 NAMES = list("abcd")
+COLUMNS = "--inputs a,b,c,d --output y"
 STUDY = 'minimize = "y"\n[inputs]\n' + "".join(f"{name} = [0.0, 1.0]\n" for name in NAMES)
 FIT = """import gpflash, pandas
 runs = pandas.read_csv("runs.csv").to_numpy()
@@ -42,7 +43,7 @@ def _commands(rows, folder):
     pd.concat(parts).to_csv(folder / "sources.csv", index=False)
     (folder / "study.toml").write_text(STUDY)
     for prepare in (
-        gpfuse("fit runs.csv --kernel Matern52 --save gp.gpf"),
+        gpfuse(f"fit runs.csv {COLUMNS} --kernel Matern52 --save gp.gpf"),
         _python(folder, "-c", FIT),
         gpfuse("tell study.toml runs.csv"),
     ):
@@ -51,11 +52,11 @@ def _commands(rows, folder):
     yield "`--help`", gpfuse("--help"), {"floor: importing Typer": _python(folder, "-c", "import typer")}
     yield (
         "`fit`, one kernel",
-        gpfuse("fit runs.csv --kernel Matern52 --save gp.gpf"),
+        gpfuse(f"fit runs.csv {COLUMNS} --kernel Matern52 --save gp.gpf"),
         {"gpflash": _python(folder, "-c", FIT)},
     )
-    yield "`fit`, the default", gpfuse("fit runs.csv"), floor
-    yield "`fit`, two sources", gpfuse("fit sources.csv --source source --target 1"), floor
+    yield "`fit`, the default", gpfuse(f"fit runs.csv {COLUMNS}"), floor
+    yield "`fit`, two sources", gpfuse(f"fit sources.csv {COLUMNS} --source source --target 1"), floor
     points = pd.DataFrame(np.random.default_rng(0).random((1000 * rows, len(NAMES))), columns=NAMES)
     for name, separator, mark in (("`predict`", ",", "."), ("`predict`, decimal commas", ";", ",")):
         if wanted(f"{name} {rows}"):

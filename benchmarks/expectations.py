@@ -82,7 +82,7 @@ def robust_row(runs):
         params, value, std = study.run(lambda params: wave(np.array([list(params.values())]))[0], runs)
         truth = wave(np.c_[np.full(4096, params["x"]), loads, np.full(4096, params["z"])]).mean()
         held.append(abs(value - truth) <= 1.96 * std)
-    return {"runs": runs, "held": np.mean(held)}
+    return {"runs": runs, "coverage": np.mean(held)}
 
 
 def run(data):

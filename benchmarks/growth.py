@@ -29,7 +29,7 @@ def _measure(name, rows):
         "Seconds": seconds,
         "Peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
         "Error": relative_error(mean, truth),
-        "Held": coverage(mean, std, truth),
+        "Coverage": coverage(mean, std, truth),
     }
 
 

@@ -44,7 +44,7 @@ def run(data):
                     "Model": who,
                     "Seconds": seconds,
                     "RMSE": f"{error:.4g}",
-                    "Held": coverage(mean, std, truth),
+                    "Coverage": coverage(mean, std, truth),
                 }
             )
     show("Fit and prediction on a 90/10 split", rows)

@@ -25,17 +25,17 @@ def _scores(name, problem):
         for who, (mean, std) in predictions.items():
             if np.isfinite(mean).all():
                 records.append((who, np.log(relative_error(mean, truth)), coverage(mean, std, truth)))
-    means = pd.DataFrame(records, columns=["who", "error", "held"]).groupby("who").mean()
+    means = pd.DataFrame(records, columns=["who", "error", "coverage"]).groupby("who").mean()
     errors = np.exp(means.error)
     best = errors.drop(list(models)).idxmin()
     return {
         "Problem": name,
         "Error": errors["gpfuse"],
-        "Held": means.held["gpfuse"],
+        "Coverage": means.coverage["gpfuse"],
         "Accurate rows alone": errors["Accurate rows alone"],
         "Best peer": best,
         "Its error": errors[best],
-        "It held": means.held[best],
+        "Its coverage": means.coverage[best],
         "Ratio": errors["gpfuse"] / errors[best],
     }
 
@@ -44,4 +44,6 @@ def run(data):
     for title, problems in (("Development", source_problems.development), ("Held-out", source_problems.held_out)):
         table = pd.DataFrame([_scores(*item) for item in problems(data).items()])
         show(f"{title} problems: RMSE over the truth's spread, six designs", table)
-        print(f"\nGeometric mean of the ratio {geometric_mean(table.Ratio):.2f}; mean coverage {table.Held.mean():.0%}")
+        print(
+            f"\nGeometric mean of the ratio {geometric_mean(table.Ratio):.2f}; mean coverage {table.Coverage.mean():.0%}"
+        )

@@ -21,10 +21,10 @@ made, axes = figure(1, 2, sharey=True)
 for ax, (name, model) in zip(axes, models.items(), strict=True):
     mean, std = model.predict(test, return_std=True, noisy=True)
     misses = mean - test.cl
-    error, held = np.sqrt(np.mean(misses**2)), np.mean(np.abs(misses) <= 1.96 * std)
-    print(f"  {name}: error in cl {error:.4f}; the 95% interval held {held:.0%}")
+    rmse, coverage = np.sqrt(np.mean(misses**2)), np.mean(np.abs(misses) <= 1.96 * std)
+    print(f"  {name}: RMSE in cl {rmse:.4f}; coverage of the 95% interval {coverage:.0%}")
     ax.axhline(0, color="k", linewidth=0.8)
     ax.errorbar(test.alpha, misses, 1.96 * std, fmt="o", markersize=3, elinewidth=0.6)
-    ax.set(title=f"{name}: error {error:.4f}", xlabel="angle of attack, degrees")
+    ax.set(title=f"{name}: RMSE {rmse:.4f}", xlabel="angle of attack, degrees")
 axes[0].set_ylabel("predicted − actual cl")
 save(made, "xfoil_demo.png")

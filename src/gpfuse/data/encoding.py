@@ -283,11 +283,11 @@ class Encoder:
         return by_name(table, self.names, "X") if is_frame(table) else table
 
     def _with_labels(self, columns: dict[str, Any]) -> dict[str, Any]:
-        """A category may be a tuple or a list, which would pass for a column of several rows."""
+        """A category may be a tuple or a list, which would pass for several rows; or True, which would pass for 1."""
         labels = {}
         for each in self.inputs:
             given = columns.get(each.name)
-            if each.categories and isinstance(given, tuple | list) and str(given) in each.categories:
+            if each.categories and isinstance(given, tuple | list | bool) and str(given) in each.categories:
                 labels[each.name] = str(given)
         return columns | labels
 

@@ -55,12 +55,12 @@ def _test_rows(model: Surrogate, X: Any, y: Any) -> Dataset:
 def _scores(model: Surrogate, X_test: Any, y_test: Any, seed: int) -> dict[str, float]:
     whole = trained = model.fitted_.outputs[0].posterior
     if X_test is None:
-        training, held = split(whole.data, np.random.default_rng(seed))
+        training, held_out = split(whole.data, np.random.default_rng(seed))
         trained = fit(model.fitted_.spec, training).posterior
     else:
-        held = _test_rows(model, X_test, y_test)
+        held_out = _test_rows(model, X_test, y_test)
     return {
-        name: metric.score(trained if metric.needs_held_out else whole, model.log_marginal_likelihood_, held)
+        name: metric.score(trained if metric.needs_held_out else whole, model.log_marginal_likelihood_, held_out)
         for name, metric in METRICS.items()
     }
 
@@ -145,8 +145,8 @@ def vote_kernels(
         progress.report(f"split {index + 1} of {splits}")
         losses = []
         for model in models.values():
-            training, held = split(model.outputs[0].posterior.data, np.random.default_rng([seed, index]))
+            training, held_out = split(model.outputs[0].posterior.data, np.random.default_rng([seed, index]))
             result = fit(model.spec, training)
-            losses.append(scorer.loss(scorer.score(result.posterior, result.log_likelihood, held)))
+            losses.append(scorer.loss(scorer.score(result.posterior, result.log_likelihood, held_out)))
         tally.iloc[int(np.argmin(losses))] += 1
     return Vote(models[tally.idxmax()].options.kernel, tally.sort_values(ascending=False, kind="stable"))

@@ -45,14 +45,14 @@ class CoordinateDescent:
         if self.budget < 1 or self.scan < 2:
             raise InputError("CoordinateDescent needs a budget of at least 1 and a scan of at least 2.")
         metric, hyperprior = metric_named(self.metric), model.hyperprior
-        training, held = split(data, rng) if metric.needs_held_out else (data, data)
+        training, held_out = split(data, rng) if metric.needs_held_out else (data, data)
         likelihood = ExactLikelihood(model.compiled, training)
 
         def loss_at(theta: Array) -> float:
             loss = likelihood.loss(theta)
             if not np.isfinite(loss):
                 return np.inf
-            return metric.loss(metric.score(likelihood.posterior(theta), -loss, held))
+            return metric.loss(metric.score(likelihood.posterior(theta), -loss, held_out))
 
         with threads_for(len(data)):
             best, reach = hyperprior.start, hyperprior.spread.copy()

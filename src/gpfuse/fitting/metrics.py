@@ -24,19 +24,19 @@ class Metric(NamedTuple):
         return -score if self.higher_is_better else score
 
 
-def _log_likelihood(posterior: Posterior, log_likelihood: float, held: Dataset) -> float:
+def _log_likelihood(posterior: Posterior, log_likelihood: float, held_out: Dataset) -> float:
     return log_likelihood
 
 
-def _absolute_error(posterior: Posterior, log_likelihood: float, held: Dataset) -> float:
-    return float(np.abs(posterior.predict_mean(held) - held.y).sum())
+def _absolute_error(posterior: Posterior, log_likelihood: float, held_out: Dataset) -> float:
+    return float(np.abs(posterior.predict_mean(held_out) - held_out.y).sum())
 
 
-def _variance(posterior: Posterior, log_likelihood: float, held: Dataset) -> float:
-    return float(posterior.predict(held)[1].sum())
+def _variance(posterior: Posterior, log_likelihood: float, held_out: Dataset) -> float:
+    return float(posterior.predict(held_out)[1].sum())
 
 
-def _leave_one_out_density(posterior: Posterior, log_likelihood: float, held: Dataset) -> float:
+def _leave_one_out_density(posterior: Posterior, log_likelihood: float, held_out: Dataset) -> float:
     mean, variance = posterior.leave_one_out()
     return float(-0.5 * np.sum((posterior.data.y - mean) ** 2 / variance + np.log(2 * np.pi * variance)))
 
@@ -72,10 +72,10 @@ def inside_range(X: Array, training: Array) -> np.ndarray:
 def split(data: Dataset, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
     """Training and held-out rows. A row beyond the training range trains too: only interpolation is scored."""
     X, order = data.features, rng.permutation(len(data))
-    held, training = np.split(order, [max(1, round(_HELD_OUT_SHARE * len(data)))])
-    held = held[inside_range(X[held], X[training])] if len(training) else held[:0]
-    if not len(held) and len(data) > 2:  # then any one row that the others surround will do
-        held = np.array([row for row in order if inside_range(X[[row]], np.delete(X, row, axis=0))[0]][:1])
-    if not len(held):
+    held_out, training = np.split(order, [max(1, round(_HELD_OUT_SHARE * len(data)))])
+    held_out = held_out[inside_range(X[held_out], X[training])] if len(training) else held_out[:0]
+    if not len(held_out) and len(data) > 2:  # then any one row that the others surround will do
+        held_out = np.array([row for row in order if inside_range(X[[row]], np.delete(X, row, axis=0))[0]][:1])
+    if not len(held_out):
         raise InputError(f"None of the {len(data)} rows lies inside the range of the others, so none can be held out.")
-    return data.take(np.setdiff1d(order, held)), data.take(held)
+    return data.take(np.setdiff1d(order, held_out)), data.take(held_out)

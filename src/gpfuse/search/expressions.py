@@ -117,11 +117,11 @@ class Expression:
 
     def _evaluate(self, tree: ast.expr, values: Mapping[str, Any]) -> Any:
         if isinstance(tree, ast.Name):
-            return np.float64(values[tree.id.strip("`")])
+            return np.asarray(values[tree.id.strip("`")], dtype=float)[()]
         if isinstance(tree, ast.Constant):
             return tree.value
         # An evaluator holds its names, so threads cannot share one.
-        names = {name: np.float64(values[name.strip("`")]) for name in self._written}
+        names = {name: np.asarray(values[name.strip("`")], dtype=float)[()] for name in self._written}
         with np.errstate(all="ignore"):  # a result that is not finite is a failed run
             return SimpleEval(_OPERATORS, _FUNCTIONS, names).eval(self.text, tree)
 
