@@ -44,6 +44,5 @@ def run(data):
     for title, problems in (("Development", source_problems.development), ("Held-out", source_problems.held_out)):
         table = pd.DataFrame([_scores(*item) for item in problems(data).items()])
         show(f"{title} problems: RMSE over the truth's spread, six designs", table)
-        print(
-            f"\nGeometric mean of the ratio {geometric_mean(table.Ratio):.2f}; mean coverage {table.Coverage.mean():.0%}"
-        )
+        ratio = geometric_mean(table.Ratio)
+        print(f"\nGeometric mean of the ratio {ratio:.2f}; mean coverage {table.Coverage.mean():.0%}")
