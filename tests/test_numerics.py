@@ -98,7 +98,7 @@ def _three_sources(rows):
 
 
 @pytest.mark.parametrize("rows", [13, 270])
-@pytest.mark.parametrize("index", range(14))
+@pytest.mark.parametrize("index", range(len(_models(_three_sources(3)[0]))))
 def test_likelihood_gradient_matches_finite_differences(index, rows):
     domain, data = _three_sources(rows)
     model = _models(domain)[index]
@@ -152,7 +152,7 @@ def test_sampler_matches_quadrature():
         np.testing.assert_allclose(samples.thetas.mean(axis=0), weights @ grid / weights.sum(), atol=0.1)
 
 
-@pytest.mark.parametrize("index", [3, 9, 10, 11, 13])
+@pytest.mark.parametrize("index", [3, -5, -4, -3, -1])
 def test_the_estimated_gradient_is_off_by_a_small_share_of_its_sampling_error(index):
     domain, data = _three_sources(520)
     model = _models(domain)[index]

@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from problems import cauchy, stacked, wavy
 
 import gpfuse as gf
 from gpfuse.kernels import Custom, Matern52
+from gpfuse.solvers import Approximation
+from gpfuse.solvers.exact import ExactLikelihood
 
 
 @pytest.fixture
@@ -131,6 +134,20 @@ def test_a_custom_kernel_asks_for_its_function(tmp_path):
     gf.GP(Custom(cauchy, {"width": 1.0})).fit(*wavy(10)).save(tmp_path / "custom.gpf")
     with pytest.raises(ValueError, match=r"functions=\[cauchy\]"):
         gf.load(tmp_path / "custom.gpf")
+
+
+def test_a_solver_that_has_no_record_is_refused_before_anything_is_written(tmp_path):
+    @dataclass(frozen=True)
+    class Dense(Approximation):
+        def likelihood(self, model, theta, data):
+            return ExactLikelihood(model.compiled, data)
+
+        def posterior(self, model, theta, data):
+            return ExactLikelihood(model, data).posterior(theta)
+
+    with pytest.raises(gf.InputError, match="Dense cannot be saved"):
+        gf.GP(solver=Dense()).fit(*wavy(20)).save(tmp_path / "model.gpf")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):

@@ -9,8 +9,9 @@ from functools import reduce
 from gpfuse import kernels
 from gpfuse.cli.names import matching, one_of, pairs, split_pairs
 from gpfuse.errors import InputError
+from gpfuse.kernels.standard import BUILT_IN
 
-_KERNELS = ("Gaussian", "Exponential", "Matern32", "Matern52", "RationalQuadratic", "Periodic", "Linear", "Constant")
+_KERNELS = tuple(kernel.__name__ for kernel in BUILT_IN.values())
 
 Noise = str | float | kernels.Varying | kernels.ARMA
 

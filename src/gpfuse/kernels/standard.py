@@ -14,7 +14,7 @@ import numpy as np
 from gpfuse.data.inputs import Columns, Input, column_keys
 from gpfuse.errors import InputError
 from gpfuse.kernels import priors
-from gpfuse.kernels.base import Leaf
+from gpfuse.kernels.base import Constant, Leaf
 from gpfuse.kernels.builder import Builder, Factor, Feature
 from gpfuse.kernels.parameters import Fixed, Numbers, Setting, spread_over
 from gpfuse.numerics import layout
@@ -301,3 +301,8 @@ class Linear(Scaled):
                 origin = (each.low + each.high) / 2 if builder.has_data else 0.0
             features += _plain_features(each, scale, origin)
         return (builder.factor(layout.DOT, features),)
+
+
+_ALL = (Gaussian, Exponential, Matern32, Matern52, RationalQuadratic, Periodic, Linear, Constant)
+BUILT_IN: dict[str, type[Leaf]] = {kernel.name: kernel for kernel in _ALL}
+"""The kernels that model files and the command line know."""

@@ -48,8 +48,6 @@ class Inducing(Approximation):
     >>> gp = GP(solver=Inducing(points=150, method="fitc"))
     """
 
-    resolves_detail = False
-
     points: int = 800
     method: str = "vfe"
 

@@ -86,7 +86,7 @@ class Posterior(ABC):
     """Immutable: conditioning gives a new one. A subclass gives the abstract methods, and may speed up the others."""
 
     data: Dataset
-    """The rows that it has seen."""
+    """Every row that it was given, in that order, even those that it ignores."""
 
     @property
     @abstractmethod
@@ -230,13 +230,13 @@ class Likelihood(Protocol):
         """Infinite where the covariance cannot be factorised."""
 
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
-        """The gradient, and a positive approximation of the Hessian."""
+        """The gradient, and a positive semi-definite approximation of the Hessian."""
 
 
 class Approximation(ABC):
     """A solver for tables that are too large to solve exactly. Its `str` is what a summary calls it."""
 
-    resolves_detail: ClassVar[bool]
+    resolves_detail: ClassVar[bool] = False
     """Whether it can see detail that a subset of the rows cannot, so that rougher kernels deserve a new try."""
 
     @abstractmethod

@@ -6,7 +6,6 @@ These are in the user's terms, and serve `get_params`, `kernel_` and the summary
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
-from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -21,6 +20,7 @@ from gpfuse.kernels import ARMA, Bounded, Custom, Fixed, Kernel, Prior, Product,
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.custom import function_name
 from gpfuse.kernels.noise import Known
+from gpfuse.kernels.standard import BUILT_IN
 from gpfuse.solvers import Inducing, Vecchia
 
 Function = Callable[..., Any]
@@ -28,12 +28,6 @@ Functions = Mapping[str, Function] | Iterable[Function] | Function
 
 # A built-in kernel's fields that are not settings of hyperparameters.
 _SELECTORS = ("columns", "shared", "warp")
-
-
-@cache
-def _built_in_kernels() -> dict[str, type[Leaf]]:
-    public = [getattr(kernels, name) for name in kernels.__all__]
-    return {each.name: each for each in public if issubclass(each, Leaf) and each is not Custom}
 
 
 class MissingFunction(Exception):
@@ -83,7 +77,7 @@ class OptionWriter:
             settings = {name: self.setting(each) for name, each in kernel.parameters.items()}
             function, variance = self.function(kernel.function), self.setting(kernel.variance)
             return schema.CustomKernel(function, variance, settings, _listed(kernel.columns), bool(kernel.pairwise))
-        if not isinstance(kernel, Leaf) or type(kernel) not in _built_in_kernels().values():
+        if not isinstance(kernel, Leaf) or type(kernel) not in BUILT_IN.values():
             raise InputError(f"A {type(kernel).__name__} cannot be saved; write your own kernel as Custom(function).")
         given = {field.name: getattr(kernel, field.name) for field in fields(kernel)}
         settings = {
@@ -116,7 +110,9 @@ class OptionWriter:
                 return schema.VecchiaSolver(neighbours, block)
             case Inducing(points, method):
                 return schema.InducingSolver(points, method)
-        return solver
+            case str():
+                return solver
+        raise InputError(f"The solver {type(solver).__name__} cannot be saved.")
 
     def options(self, options: Options) -> schema.Options:
         optimizer = options.optimizer
@@ -176,7 +172,7 @@ class OptionReader:
             return Custom(function, settings, variance=variance, columns=record.columns, pairwise=record.pairwise)
         selectors = {name: getattr(record, name) for name in _SELECTORS}
         given = {name: value for name, value in selectors.items() if value is not None and value is not False}
-        return _built_in_kernels()[record.name](**settings, **given)
+        return BUILT_IN[record.name](**settings, **given)
 
     def noise(self, record: Any) -> Any:
         match record:
