@@ -16,7 +16,7 @@ Parameters = dict[str, float | None]
 """Values by name. None is the logarithm of a variance of zero."""
 
 
-class Record(Struct, forbid_unknown_fields=True, tag_field="kind", tag=False):
+class Record(Struct, forbid_unknown_fields=True):
     pass
 
 
