@@ -1,6 +1,7 @@
 """A search's runs as arrays, and the outcome of a proposal."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -40,11 +41,11 @@ class History:
     def target(self) -> int:
         return len(self.costs) - 1
 
-    @property
+    @cached_property
     def done(self) -> np.ndarray:
         return ~np.isnan(self.values)
 
-    @property
+    @cached_property
     def feasible(self) -> np.ndarray:
         return self.done & self.inside & (self.margins >= 0).all(axis=1)
 
@@ -57,7 +58,8 @@ class History:
         return self.source == source
 
     def take(self, rows: Rows) -> "History":
-        return replace(self, **{name: field[rows] for name, field in vars(self).items() if name != "costs"})
+        by_run = {each.name: getattr(self, each.name)[rows] for each in fields(self) if each.name != "costs"}
+        return History(**by_run, costs=self.costs)
 
     def points(self, rows: Rows) -> Points:
         return Points(self.X[rows], self.source[rows])

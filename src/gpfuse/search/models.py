@@ -140,13 +140,15 @@ class SearchModels:
             rows[cheap] = self.is_probably_feasible(history.X[cheap])
         return rows
 
+    @cached_property
     def _on_useful_sources(self) -> np.ndarray:
-        return np.isin(self.history.source, list(self.objective.sources))
+        is_useful = np.array([source in self.objective.sources for source in range(len(self.history.costs))])
+        return is_useful[self.history.source]
 
     @cached_property
     def leaders(self) -> Leaders:
         history = self.history
-        rows = np.flatnonzero(self.may_be_best(history) & self._on_useful_sources())
+        rows = np.flatnonzero(self.may_be_best(history) & self._on_useful_sources)
         means = self.predict(history.X[rows])[0] if len(rows) else np.empty(0)
         order = np.argsort(means, kind="stable")
         return Leaders(history.X[rows[order]], history.source[rows[order]], means[order])
@@ -154,7 +156,7 @@ class SearchModels:
     @cached_property
     def believer(self) -> Posterior:
         """The kriging believer (Ginsbourger et al. 2010): unfinished runs are taken to have given the model's mean."""
-        posterior, rows = self.objective.posterior, ~self.history.done & self._on_useful_sources()
+        posterior, rows = self.objective.posterior, ~self.history.done & self._on_useful_sources
         if not rows.any():
             return posterior
         # They are believed exactly or, under noise, a whole batch would go to one spot.
@@ -164,7 +166,7 @@ class SearchModels:
     def best_with_pending(self, best: float) -> float:
         """The best value once the pending runs have come out as the model expects."""
         history = self.history
-        X = history.X[~history.done & ~history.failed & history.inside & self._on_useful_sources()]
+        X = history.X[~history.done & ~history.failed & history.inside & self._on_useful_sources]
         if not len(X):
             return best
         return float(self.predict(X)[0][self.is_probably_feasible(X)].min(initial=best))

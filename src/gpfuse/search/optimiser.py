@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from gpfuse.arrays import Array
 from gpfuse.numerics.threads import threads_for
@@ -237,6 +238,6 @@ def _rounding_gain(models: SearchModels) -> float:
 def _distinct_best(cloud: Array, scores: Array) -> Array:
     """The best points that are not next to a better one, so that the climbs reach different peaks."""
     top = cloud[np.argsort(-scores, kind="stable")[:_RANKED]]
-    distances = np.abs(top[:, None] - top).max(axis=2)
-    is_near_a_better = np.tril(distances < _DISTINCT * np.ptp(cloud, axis=0).max(), -1).any(axis=1)
+    distances = cdist(top, top, "chebyshev")
+    is_near_a_better = np.tril(distances < _DISTINCT * np.ptp(cloud.T.copy(), axis=1).max(), -1).any(axis=1)
     return top[np.argsort(is_near_a_better, kind="stable")[:_STARTS]]
