@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 SUITES = (
-    *("single", "automatic", "automatic_speed", "sources", "sources_speed", "large", "growth"),
+    *("single", "automatic", "simulators", "automatic_speed", "sources", "sources_speed", "large", "growth"),
     *("fits", "uses", "commands"),
     *("search", "search_speed", "search_sources", "durability", "airfoil", "expectations"),
 )

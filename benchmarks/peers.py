@@ -43,6 +43,19 @@ def scikit_learn(X, y, noisy=False):
     return predict
 
 
+def extra_trees(X, y, noisy=False):
+    """The trees' spread stands for the standard deviation."""
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    forest = ExtraTreesRegressor(200, random_state=0).fit(X, y)
+
+    def predict(Z):
+        each = np.array([tree.predict(Z) for tree in forest.estimators_])
+        return each.mean(axis=0), each.std(axis=0) + 1e-9
+
+    return predict
+
+
 def fit_botorch(model, noisy=False, tune=True):
     import torch
     from botorch.fit import fit_gpytorch_mll
@@ -136,6 +149,7 @@ def emukit_nonlinear(levels, noisy):
 
 
 SINGLE = {"gpflash": gpflash, "BoTorch": botorch, "scikit-learn": scikit_learn}
+WITH_TREES = SINGLE | {"Extra trees": extra_trees}
 SEVERAL = {
     "SMT MFK": smt_mfk,
     "Emukit linear": emukit_linear,
@@ -159,7 +173,7 @@ def predictions(name, arguments, Z):
     np.random.seed(0)  # noqa: NPY002  (GPy's restarts use the global generator)
     torch.manual_seed(0)
     try:
-        return (SINGLE | SEVERAL)[name](*arguments)(Z)
+        return (WITH_TREES | SEVERAL)[name](*arguments)(Z)
     except Exception as error:
         print(f"{name} failed: {error!r:.100}")
         return np.full(len(Z), np.nan), np.full(len(Z), np.nan)
