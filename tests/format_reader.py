@@ -358,20 +358,58 @@ class Mixture:
 
 class Calibrated:
     def __init__(self, file, record, data, link):
-        self.record = record
-        self.scored = data.take(slice(len(record["scores"])))
+        self.scale, self.record = record["scale"], record["local"]
+        self.scored = self.record and data.take(slice(len(self.record["scores"])))
         self.inner = file.posterior(record["inner"], data, link)
 
     def widening(self, points):
-        record = self.record
+        if (record := self.record) is None:
+            return 1.0
         r = cdist(coordinates(record["coordinates"], points), coordinates(record["coordinates"], self.scored))
         w = (1 + (r / record["bandwidth"]) ** 2) ** -record["tail"]
         return np.maximum(1, (w @ record["scores"] + record["shrinkage"]) / (w.sum(axis=1) + record["shrinkage"]))
 
     def predict(self, points):
         mean, variance, noise = self.inner.predict(points)
-        widening = self.widening(points)
+        widening = self.scale * self.widening(points)
         return mean, widening * variance, widening * noise
+
+
+class Transformed:
+    def __init__(self, file, record, data, link):
+        self.origin, self.top = record["origin"], record["top"] or np.inf
+        self.low = -np.inf if record["low"] is None else record["low"]
+        self.high = np.inf if record["high"] is None else record["high"]
+        if self.origin is not None:
+            height = np.minimum(data.y, self.top) - self.origin
+            z = np.log(height) + np.maximum(data.y - self.top, 0) / height
+            data = replace(data, y=z, known_variance=data.known_variance / height**2)
+        self.inner = file.posterior(record["inner"], data, link)
+
+    def h(self, z):
+        if self.origin is not None:
+            knee = np.log(self.top - self.origin)
+            z = self.origin + np.exp(np.minimum(z, knee)) * (1 + np.maximum(z - knee, 0))
+        return np.clip(z, self.low, self.high)
+
+    def variance(self, mean, variance):
+        std = np.sqrt(variance)
+        least = 1e-6 * std if self.origin is None else 0
+        return np.maximum((self.h(mean + 2 * std) - self.h(mean - 2 * std)) / 4, least) ** 2
+
+    def predict(self, points):
+        mean, variance, noise = self.inner.predict(points)
+        own = self.variance(mean, variance)
+        return self.h(mean), own, self.variance(mean, variance + noise) - own
+
+
+class Grouped:
+    def __init__(self, file, record, data, link):
+        groups = data.take(record["first"].astype(int))
+        known = np.full(len(record["y"]), np.nan) if record["known_variance"] is None else record["known_variance"]
+        self.predict = file.posterior(
+            record["inner"], replace(groups, y=record["y"], known_variance=known), link
+        ).predict
 
 
 class Recursive:
@@ -392,6 +430,8 @@ POSTERIORS = {
     "inducing": Inducing,
     "mixture": Mixture,
     "calibrated": Calibrated,
+    "transformed": Transformed,
+    "grouped": Grouped,
     "recursive": Recursive,
 }
 

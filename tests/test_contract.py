@@ -26,7 +26,11 @@ KERNELS = {
 MODELS = {
     **{name: gf.GP(kernel) for name, kernel in KERNELS.items()},
     "auto": gf.GP(),
-    "calibrated": gf.GP(),
+    "calibrated": gf.GP(hyperparameters="sample"),
+    "logarithm": gf.GP(k.Matern52(), transform="log"),
+    "within a range": gf.GP(k.Matern52(), output_range=(0, 9)),
+    "rows twice": gf.GP(),
+    "logarithm of sources": gf.MultiFidelityGP("fine", transform="log"),
     "linear mean": gf.GP(k.Matern52(), mean="linear"),
     "zero mean": gf.GP(k.Matern52(), mean="zero"),
     "known noise": gf.GP(k.Matern52(), noise=0.05),
@@ -59,10 +63,13 @@ def _fitted(name):
         posterior = replace(offset, inner=CalibratedPosterior(offset.inner, calibration))
         output = replace(state.outputs[0], posterior=posterior)
         return MODELS[name]._adopt(replace(state, outputs=(output,)))
+    if name == "rows twice":
+        return MODELS[name].fit(np.r_[X, X[:5]], np.r_[y, y[:5]])
     if "sources" not in name:
         return MODELS[name].fit(X, y)
     cheap, values = wavy(50, seed=3)
-    return MODELS[name].fit(*stacked(fine=(X[:15], y[:15]), coarse=(cheap, 5 - 2 * values + cheap[:, 0])))
+    values = values**2 if "logarithm" in name else 5 - 2 * values + cheap[:, 0]
+    return MODELS[name].fit(*stacked(fine=(X[:15], y[:15]), coarse=(cheap, values)))
 
 
 @pytest.fixture(params=MODELS)

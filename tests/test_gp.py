@@ -62,9 +62,11 @@ def test_an_idle_input_does_no_harm(kernel):
 def test_units_and_row_order_change_nothing(kernel, rows, power, factor, seed):
     (X, y), (Z, _) = wavy(rows, seed), wavy(9, seed=100)
     order, scale = np.random.default_rng(seed).permutation(rows), np.array([10.0**power, 10.0**-power])
-    mean, std = gf.GP(kernel).fit(X[order] * scale, (y[order] + 50) * factor).predict(Z * scale, return_std=True)
-    expected = gf.GP(kernel).fit(X, y).predict(Z, return_std=True)
-    np.testing.assert_allclose([mean / factor - 50, std / factor], expected, atol=1e-5)
+    for transform, shift in ((None, 50), ("auto", 0)):  # a logarithm depends on where zero is
+        gp = gf.GP(kernel, transform=transform)
+        mean, std = gp.fit(X[order] * scale, (y[order] + shift) * factor).predict(Z * scale, return_std=True)
+        expected = gp.fit(X, y).predict(Z, return_std=True)
+        np.testing.assert_allclose([mean / factor - shift, std / factor], expected, atol=1e-5)
 
 
 @both

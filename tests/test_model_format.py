@@ -52,12 +52,29 @@ def with_tied_neighbours():
     return gf.GP(Matern52(), solver=gf.Vecchia(neighbours=7)).fit(X, y)
 
 
+def with_a_stack():
+    X, y = wavy(40, noise=0.1)
+    return gf.GP().fit(X, np.exp(y) + 3 * X[:, 0] ** 2)
+
+
+def with_a_logarithm_and_a_range():
+    return gf.GP(Matern52(), transform="log", output_range=(None, 6)).fit(*wavy(20), y_std=0.05)
+
+
+def with_repeats():
+    X, y = wavy(12)
+    return gf.GP().fit(np.repeat(X, 8, axis=0), np.repeat(y, 8) + 0.1 * np.random.default_rng(0).normal(size=96))
+
+
 # What no released fixture holds.
 FITS = {
     "pairwise-kernel": with_pairwise_kernel,
     "gaps-in-time": with_gaps_in_time,
     "unsampled-middle-source": with_unsampled_middle_source,
     "tied-neighbours": with_tied_neighbours,
+    "stack": with_a_stack,
+    "logarithm": with_a_logarithm_and_a_range,
+    "repeats": with_repeats,
 }
 
 

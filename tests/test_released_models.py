@@ -48,7 +48,7 @@ def test_rows_names_and_options_stay(name):
     state = model.fitted_
     assert type(model).__name__ == released["class"]
     options = {option: repr(value) for option, value in model.get_params(deep=False).items()}
-    assert options == {option: text.replace("off=", "spike=") for option, text in released["options"].items()}
+    assert options.items() >= {(option, text.replace("off=", "spike=")) for option, text in released["options"].items()}
     assert list(getattr(model, "feature_names_in_", [])) == (released["inputs"] or [])
     assert [output.name for output in state.outputs] == released["outputs"]
     assert list(state.sources) == released["sources"]

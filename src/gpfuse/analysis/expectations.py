@@ -16,7 +16,6 @@ from gpfuse.data.frames import is_frame, to_pandas
 from gpfuse.errors import InputError
 from gpfuse.estimators.options import seed_from
 from gpfuse.estimators.surrogate import Surrogate, fitted_state
-from gpfuse.intervals import Z95
 from gpfuse.numerics.threads import each_of
 from gpfuse.solvers import Posterior
 
@@ -60,9 +59,11 @@ class _Averager:
             # The model's error is small, so fewer nodes average it well enough; too few overstate it.
             head = points.take(slice(quadrature.FEWEST_NODES))
             mean, std = values.mean(), np.sqrt(max(posterior.covariance(head, head).mean(), 0.0) + error**2)
-            return Estimate(mean, std, mean - Z95 * std, mean + Z95 * std)
+            return Estimate(mean, std, *map(float, posterior.support.interval(mean, std)))
         errors = error_draws(posterior, points, *self._normals)
-        draws = np.r_[statistic.of(values[:, None] + errors), statistic.of(values[:, None] - errors)]
+        draws = np.concatenate(
+            [statistic.of(posterior.support.clip(values[:, None] + each)) for each in (errors, -errors)]
+        )
         blurred = draws + error * self._blur
         lower, upper = np.clip(np.quantile(blurred, [0.025, 0.975], method="weibull"), *statistic.bounds)
         return Estimate(draws.mean(), np.hypot(draws.std(), error), lower, upper)
@@ -161,7 +162,7 @@ def expectation(
     def result(at: int) -> list[Any]:
         rows = points.take(np.full(nodes, at))
         rows.X[:, columns] = values
-        outside = state.extrapolating(rows).mean()
+        outside = np.hstack([output.beyond(rows) for output in state.outputs]).any(axis=1).mean()
         estimates = [number for output in state.outputs for number in averager.estimate(output.posterior, rows)]
         return [*estimates, outside, outside > TOLERATED_OUTSIDE]
 

@@ -1,4 +1,4 @@
-"""Kernels, noise models and costs as they are typed on a command line."""
+"""Kernels, noise models, ranges and costs as they are typed on a command line."""
 
 import math
 import operator
@@ -49,6 +49,22 @@ def parse_noise(items: list[str], sources: list[str]) -> Noise | dict[str, Noise
         raise InputError("--noise names a source, but the runs have only one.")
     chosen = {matching(label, sources, "source"): _one_noise(text) for label, text in own.items()}
     return dict.fromkeys(sources, common[-1]) | chosen
+
+
+def parse_transform(text: str) -> str | None:
+    name = matching(text, ("auto", "log", "none"), "transform")
+    return None if name == "none" else name
+
+
+def parse_range(text: str | None) -> tuple[float | None, float | None] | None:
+    """`0:100`, or `0:` for a lower limit alone."""
+    if text is None:
+        return None
+    try:
+        low, high = (float(end) if end.strip() else None for end in text.split(":"))
+    except ValueError:
+        raise InputError(f"--output-range takes LOW:HIGH, such as 0:100 or 0:, not {text!r}.") from None
+    return low, high
 
 
 def parse_costs(items: list[str] | None, sources: tuple[Hashable, ...]) -> dict[Hashable, float]:

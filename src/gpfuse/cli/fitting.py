@@ -37,12 +37,16 @@ def fit(
     structure: Annotated[str, Option(help="auto, linear, varying, star or nonlinear.")] = "auto",
     order: Annotated[list[str] | None, text("The sources from the cheapest to the target.", "A,B")] = None,
     solver: Annotated[str, Option(help="auto, exact, vecchia, vfe or fitc.")] = "auto",
+    transform: Annotated[str, Option(help="Of the output: auto, log or none.")] = "auto",
+    output_range: Annotated[
+        str | None, text("Limits that no prediction leaves. Either may be empty.", "LOW:HIGH")
+    ] = None,
     seed: options.Seed = 0,
 ) -> None:
     """Fit a model to runs, and print what it learned."""
-    from gpfuse.cli.choices import parse_kernel, parse_noise
+    from gpfuse.cli.choices import parse_kernel, parse_noise, parse_range, parse_transform
     from gpfuse.cli.runs import Roles, read_runs, split_argument
-    from gpfuse.estimators.observations import ConflictingRows
+    from gpfuse.estimators.observations import ConflictingRows, OutsideRange
     from gpfuse.estimators.options import Options
     from gpfuse.estimators.summary import summarise
     from gpfuse.estimators.surrogate import Surrogate
@@ -59,6 +63,7 @@ def fit(
     y = runs.y
     chosen_kernel = "auto" if kernel.lower() == "auto" else parse_kernel(kernel)
     chosen = Options(chosen_kernel, parse_noise(noise or [], labels), solver, seed)
+    chosen = replace(chosen, transform=parse_transform(transform), output_range=parse_range(output_range))
     if runs.source is not None:
         ordered = [matching(label, labels, "source") for label in split_list(order, one_of(labels))] or None
         if target:
@@ -82,6 +87,8 @@ def fit(
             raise InputError(
                 f"The runs on {places} have the same inputs and different outputs, which exact data cannot."
             ) from None
+        except OutsideRange as outside:
+            raise InputError(f"The run on {runs.place(outside.row)} {outside.problem}") from None
         if save is not None:
             model.save(save)
         summary = summarise(model.fitted_, runs.place)

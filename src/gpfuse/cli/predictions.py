@@ -104,14 +104,15 @@ def prediction_blocks(
         results: dict[str, np.ndarray] = {}
         for output, mean, std in zip(outputs, *_by_output(model, X, source, noisy), strict=True):
             prefix = f"{output.name}_" if len(outputs) > 1 else ""
-            values = {"mean": mean, "std": std, "lower": mean - Z95 * std, "upper": mean + Z95 * std}
+            lower, upper = output.posterior.support.interval(mean, std)
+            values = {"mean": mean, "std": std, "lower": lower, "upper": upper}
             results |= {prefix + name: column for name, column in values.items()}
         results["extrapolating"] = model.extrapolating(X, source)
         rows += len(X)
         beyond += int(results["extrapolating"].sum())
         yield beside(X, pd.DataFrame(results))
     if beyond:
-        say(f"{beyond:,} of {rows:,} points lie outside the data's range; do not trust the error bars there.")
+        say(f"{beyond:,} of {rows:,} points lie outside the data's range or in a gap; do not trust the error bars.")
 
 
 def _of_source(model: Surrogate, table: Table, source: Hashable) -> Table:
@@ -141,12 +142,13 @@ def checked(model: Surrogate, table: Table, output: list[str] | None, source: Ha
     beyond = model.extrapolating(X, source)
 
     lines = []
-    for name, mean, std in zip(names, *_by_output(model, X, source, noisy=True), strict=True):
+    for name, own, mean, std in zip(names, state.outputs, *_by_output(model, X, source, noisy=True), strict=True):
         actual = table.numbers(name, allow_empty=True)
         given = np.flatnonzero(~np.isnan(actual))
         if not len(given):
             raise InputError(f"{table.path} has no row with a value for {name}.")
-        lines += [f"{name}: {accuracy_text(Accuracy(actual[given], mean[given], std[given]))}", "Worst rows:"]
+        accuracy = Accuracy(actual[given], mean[given], std[given], own.posterior.support)
+        lines += [f"{name}: {accuracy_text(accuracy)}", "Worst rows:"]
         worst_first = given[np.argsort(-np.abs(actual - mean)[given])]
         for row in worst_first[:_WORST_ROWS]:
             line = f"  line {table.lines[row]}: {actual[row]:.6g}, predicted {mean[row]:.6g} ± {Z95 * std[row]:.3g}"

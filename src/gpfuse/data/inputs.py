@@ -68,6 +68,8 @@ class Domain:
     output_variance: float
     derived: tuple[Input, ...] = ()
     """The columns that a link computes from cheaper sources. No name or position selects them."""
+    two_level: tuple[Input, ...] = ()
+    """The inputs that were run only at the two ends of their range, so that no curvature in them can be seen."""
 
     @property
     def numeric(self) -> list[Input]:

@@ -12,7 +12,7 @@ from gpfuse.data import Dataset, Input, Points
 from gpfuse.data.dataset import subset_order
 from gpfuse.estimators.fitted import FittedModel, Output
 from gpfuse.fitting import fit
-from gpfuse.intervals import Z95
+from gpfuse.intervals import UNBOUNDED, Support
 from gpfuse.solvers import Posterior
 
 # These many rows give the RMSE to about 1%, and those many points an input's share to about a tenth of itself.
@@ -31,6 +31,16 @@ class Accuracy(NamedTuple):
     actual: Array
     mean: Array
     std: Array
+    support: Support = UNBOUNDED
+
+    @property
+    def interval(self) -> tuple[Array, Array]:
+        """At 95%."""
+        return self.support.interval(self.mean, self.std)
+
+    def is_covered(self, level: float = 0.95) -> np.ndarray:
+        lower, upper = self.support.interval(self.mean, self.std, level)
+        return (lower <= self.actual) & (self.actual <= upper)
 
     @property
     def rmse(self) -> float:
@@ -44,7 +54,7 @@ class Accuracy(NamedTuple):
     @property
     def coverage(self) -> float:
         """Of the 95% interval."""
-        return float(np.mean(np.abs(self.actual - self.mean) <= Z95 * self.std))
+        return float(self.is_covered().mean())
 
 
 class Help(NamedTuple):
@@ -76,7 +86,7 @@ def accuracy_of(posterior: Posterior, source: int) -> Accuracy:
     """By leave-one-out, on the `scored_rows`."""
     rows = scored_rows(posterior.data, source)
     mean, variance = posterior.leave_one_out(rows)
-    return Accuracy(posterior.data.y[rows], mean, np.sqrt(variance))
+    return Accuracy(posterior.data.y[rows], mean, np.sqrt(variance), posterior.support)
 
 
 def _importance(posterior: Posterior, inputs: tuple[Input, ...], target: int) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Everything that a fitted model knows. It is immutable, and it is what a file holds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,13 +10,11 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.data import Encoder, Points
 from gpfuse.errors import InputError
+from gpfuse.estimators.extent import Extent
 from gpfuse.estimators.options import Options, model_spec
 from gpfuse.fitting import ModelSpec
 from gpfuse.fitting.spec import SourceDescription
 from gpfuse.solvers import Posterior
-
-# As a share of the range. A point that was written to a file and read again may lie this far outside it.
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +31,23 @@ class Output:
     """The positions of the rows that were set aside."""
 
     @cached_property
-    def _ranges(self) -> tuple[Array, Array]:
-        """The least and the greatest of each column, as (sources, columns)."""
-        data = self.posterior.data
-        each_source = [data.X[data.source == source] for source in range(len(self.descriptions))]
-        low, high = np.array([X.min(axis=0) for X in each_source]), np.array([X.max(axis=0) for X in each_source])
-        return low - _ROUNDING * (high - low), high + _ROUNDING * (high - low)
+    def _extents(self) -> list[Extent]:
+        data, inputs = self.posterior.data, self.posterior.domain.inputs
+        return [Extent(inputs, data.X[data.source == source]) for source in range(len(self.descriptions))]
+
+    def _by_source(self, points: Points, judge: Callable[[Extent, Array], np.ndarray], out: np.ndarray) -> np.ndarray:
+        for source, extent in enumerate(self._extents):
+            if (own := points.source == source).any():
+                out[own] = judge(extent, points.X[own])
+        return out
 
     def beyond(self, points: Points) -> np.ndarray:
         """For each entry of X, whether it lies outside the range of that source's own data."""
-        low, high = self._ranges
-        return (low[points.source] > points.X) | (high[points.source] < points.X)
+        return self._by_source(points, Extent.beyond_ranges, np.empty(points.X.shape, dtype=bool))
+
+    def extrapolating(self, points: Points) -> np.ndarray:
+        """For each point, whether it is away from that source's own data."""
+        return self._by_source(points, Extent.excludes, np.empty(len(points), dtype=bool))
 
 
 class Clock(NamedTuple):
@@ -90,4 +95,4 @@ class FittedModel:
         return self.sources.index(label)
 
     def extrapolating(self, points: Points) -> np.ndarray:
-        return np.any([output.beyond(points).any(axis=1) for output in self.outputs], axis=0)
+        return np.any([output.extrapolating(points) for output in self.outputs], axis=0)

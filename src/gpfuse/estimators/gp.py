@@ -54,14 +54,26 @@ def _with_nested(whole: Any, path: list[str], value: object) -> Any:
 
 
 class _Estimator(Surrogate, MultiOutputMixin, RegressorMixin, BaseEstimator):
+    @property
+    def transform(self) -> Any:
+        """An option that can be set but not read: scikit-learn takes whatever has this attribute for a transformer."""
+        raise AttributeError('This is no transformer. For the option, see get_params()["transform"].')
+
+    @transform.setter
+    def transform(self, value: Any) -> None:
+        self._transform = value
+
+    def _options(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name in _OPTION_NAMES} | {
+            "transform": self._transform
+        }
+
     def _fit(self, X: Any, y: Any, source: Any, y_std: Any, time: Any) -> Self:
-        # Not get_params, whose look at the signature would be a tenth of a small fit.
-        options = Options(**{name: value for name, value in vars(self).items() if name in _OPTION_NAMES})
-        return self._adopt(train(options, X, y, source, y_std, time))
+        return self._adopt(train(Options(**self._options()), X, y, source, y_std, time))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The options by name; with `deep`, also their parts, such as `kernel__length_scale`."""
-        parameters = super().get_params(deep=False)
+        parameters = dict(sorted(self._options().items()))
         for name, value in list(parameters.items()) if deep else ():
             parameters |= _nested_parameters(name, value)
         return parameters
@@ -111,11 +123,16 @@ class GP(_Estimator):
     mean : "auto", "constant", "linear" or "zero", default "auto"
         "auto" is constant, unless the kernel search finds a trend.
     hyperparameters : "auto", "point", "likelihood" or "sample", default "auto"
-        "point" takes the most probable, "likelihood" uses no priors, and "sample" averages over them. "auto"
-        samples if the kernel is "auto" and the rows are few; a named kernel gets a point under faint priors.
+        "point" takes the most probable, "likelihood" uses no priors, and "sample" averages over them. With
+        "auto", the kernel "auto" averages several models, and a named kernel gets a point under faint priors.
     outliers : "auto" or bool, default "auto"
         Whether to set gross outliers aside. "auto" does if the kernel is "auto" and the noise is not 0.
     optimizer : "newton" or a `CoordinateDescent`, default "newton"
+    transform : "auto", "log" or None, default "auto"
+        Whether the output's logarithm is modelled. "auto" finds out, if the kernel, the mean, the hyperparameters and
+        any noise are left to the fit. Results are in the output's own units; under a logarithm the mean is the median.
+    output_range : (low, high), optional
+        No mean, interval or draw leaves it. Either end may be None.
 
     Attributes
     ----------
@@ -141,6 +158,8 @@ class GP(_Estimator):
         hyperparameters: str = "auto",
         outliers: bool | str = "auto",
         optimizer: CoordinateDescent | str = "newton",
+        transform: str | None = "auto",
+        output_range: tuple[float | None, float | None] | None = None,
     ) -> None:
         self.kernel = kernel
         self.noise = noise
@@ -150,6 +169,8 @@ class GP(_Estimator):
         self.hyperparameters = hyperparameters
         self.outliers = outliers
         self.optimizer = optimizer
+        self.transform = transform
+        self.output_range = output_range
 
     def fit(self, X: Any, y: Any, y_std: Any = None, time: Any = None) -> Self:
         """Learn the model from these rows.
@@ -209,7 +230,7 @@ class MultiFidelityGP(_Estimator):
         From the cheapest to the target. By default, the more rows a source has, the cheaper it is.
     noise : as for `GP`, or a dict from labels to that, default "auto"
         A source that the dict leaves out is "auto".
-    kernel, solver, random_state, mean, hyperparameters, outliers, optimizer
+    kernel, solver, random_state, mean, hyperparameters, outliers, optimizer, transform, output_range
         As for `GP`; they apply to each source.
 
     Attributes
@@ -244,6 +265,8 @@ class MultiFidelityGP(_Estimator):
         hyperparameters: str = "auto",
         outliers: bool | str = "auto",
         optimizer: CoordinateDescent | str = "newton",
+        transform: str | None = "auto",
+        output_range: tuple[float | None, float | None] | None = None,
     ) -> None:
         self.target = target
         self.structure = structure
@@ -256,6 +279,8 @@ class MultiFidelityGP(_Estimator):
         self.hyperparameters = hyperparameters
         self.outliers = outliers
         self.optimizer = optimizer
+        self.transform = transform
+        self.output_range = output_range
 
     def fit(self, X: Any, y: Any, source: Any, y_std: Any = None, time: Any = None) -> Self:
         """Learn the model from the rows of all the sources.
@@ -321,7 +346,7 @@ def _require_no_cheap_rows(state: FittedModel, points: Points, y: Array) -> None
 def estimator_of(fitted: FittedModel) -> GP | MultiFidelityGP:
     """A fitted model as the estimator that would have made it."""
     estimator = GP() if fitted.sources == (None,) else MultiFidelityGP()
-    for name in vars(estimator):
+    for name in estimator.get_params(deep=False):
         setattr(estimator, name, getattr(fitted.options, name))
     return estimator._adopt(fitted)
 

@@ -14,7 +14,7 @@ from gpfuse.data.frames import as_table, by_name, is_frame, to_pandas
 from gpfuse.errors import InputError
 from gpfuse.estimators.fitted import Clock
 from gpfuse.estimators.options import Options
-from gpfuse.fitting.spec import EXACT_DATA
+from gpfuse.fitting.spec import EXACT_DATA, ModelSpec
 from gpfuse.kernels import Noise
 
 # Each source may lean on all before it, so the cost of a link grows quickly with their number.
@@ -89,6 +89,30 @@ def _known_variances(y_std: Any, shape: tuple[int, ...], names: list[str]) -> Ar
         row = np.argwhere(wrong)[0, 0]
         raise InputError(f"y_std has {std[wrong][0]} in row {row}; it must be finite and not negative.")
     return std**2
+
+
+class OutsideRange(InputError):
+    """A row's output is one that the options rule out."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(f"Row {row} {problem}")
+        self.row, self.problem = row, problem
+
+
+def require_in_range(name: str, data: Dataset, spec: ModelSpec) -> None:
+    low, high = spec.output_range
+    if spec.transform != "log" and low == -np.inf and high == np.inf:
+        return
+    assert data.row is not None
+    problems = {
+        f"outside the output's range of {low:g} to {high:g}; widen that, or mend the value": (data.y < low)
+        | (data.y > high),
+        "which has no logarithm; leave the transform out, or mend the value": (data.y <= 0) & (spec.transform == "log"),
+    }
+    for problem, is_wrong in problems.items():
+        if is_wrong.any():
+            at = int(is_wrong.argmax())
+            raise OutsideRange(int(data.row[at]), f"has {data.y[at]:g} for {name}, {problem}.")
 
 
 def require_consistent(data: Dataset, noises: Sequence[Noise | None]) -> None:

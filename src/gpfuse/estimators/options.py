@@ -11,7 +11,7 @@ from gpfuse.data import Input
 from gpfuse.errors import InputError
 from gpfuse.fitting import ModelSpec, SourceSpec
 from gpfuse.fitting.coordinate_descent import CoordinateDescent
-from gpfuse.fitting.spec import HYPERPARAMETERS, STRUCTURES
+from gpfuse.fitting.spec import HYPERPARAMETERS, STRUCTURES, TRANSFORMS
 from gpfuse.kernels import Kernel, Noise
 from gpfuse.kernels.model import MEANS
 from gpfuse.kernels.noise import Known
@@ -41,6 +41,8 @@ class Options:
     target: Any = None
     structure: str = "auto"
     order: Sequence[Any] | None = None
+    transform: str | None = "auto"
+    output_range: Any = None
 
 
 def is_auto(value: object) -> bool:
@@ -49,7 +51,7 @@ def is_auto(value: object) -> bool:
 
 def one_of(name: str, value: Any, allowed: Sequence[Any]) -> Any:
     """The value of an option, if it is allowed."""
-    if not isinstance(value, str | bool) or value not in allowed:
+    if not isinstance(value, str | bool | None) or value not in allowed:
         raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
     return value
 
@@ -106,8 +108,23 @@ def _source_spec(options: Options, label: Any) -> SourceSpec:
     )
 
 
+def _limits(output_range: Any) -> tuple[float, float]:
+    if output_range is None:
+        return -np.inf, np.inf
+    ends = list(output_range) if isinstance(output_range, Sequence | np.ndarray) else []
+    if len(ends) == 2 and all(isinstance(end, Real | None) for end in ends):
+        low, high = -np.inf if ends[0] is None else float(ends[0]), np.inf if ends[1] is None else float(ends[1])
+        if low < high:
+            return low, high
+    raise InputError(f"output_range must be (low, high), with low < high or either None, not {output_range!r:.40}.")
+
+
 def model_spec(options: Options, inputs: tuple[Input, ...], labels: Sequence[Any]) -> ModelSpec:
     """For sources of these labels, with the target last. The options' `random_state` must be a whole number."""
     sources = tuple(_source_spec(options, label) for label in labels)
     structure = one_of("structure", options.structure, STRUCTURES)
-    return ModelSpec(inputs, sources, structure, is_ordered=options.order is not None)
+    transform = one_of("transform", options.transform, TRANSFORMS)
+    if transform == "log" and any(isinstance(each.noise, Known) and each.noise.std for each in sources):
+        raise InputError("With the transform log, give known noise as y_std, or for the command as --noise-column.")
+    limits = _limits(options.output_range)
+    return ModelSpec(inputs, sources, structure, options.order is not None, transform=transform, output_range=limits)

@@ -9,7 +9,8 @@ from gpfuse.data import Domain, Input
 from gpfuse.estimators.assessment import Accuracy, Assessment, assess
 from gpfuse.estimators.fitted import FittedModel, Output
 from gpfuse.fitting.links import PARTS
-from gpfuse.fitting.spec import SourceDescription
+from gpfuse.fitting.spec import Member, SourceDescription
+from gpfuse.intervals import Support
 from gpfuse.kernels import Kernel
 from gpfuse.kernels.builder import Builder
 from gpfuse.kernels.noise import Known
@@ -18,7 +19,7 @@ from gpfuse.solvers.posterior import LinkDiagnostics
 
 # An input is listed if it has this share of the effects.
 _MATTERS = 0.01
-_RUNNERS_UP = 3
+_RUNNERS_UP, _LONGEST_FORMULA = 3, 32
 # The noise is given as a range if it varies by this factor over a sample of the rows.
 _VISIBLE_RANGE, _SAMPLED_ROWS = 1.05, 2000
 # A part of a link is named if it is more probable than not, and with its odds unless those round to 100%.
@@ -74,6 +75,24 @@ def _runners_up_text(description: SourceDescription) -> str:
     return "; ".join(f"{formula} ({lead:+.1f})" for formula, lead in list(leads.items())[1 : 1 + _RUNNERS_UP])
 
 
+def _transform_text(logarithmic_share: float, support: Support) -> str:
+    parts = []
+    if logarithmic_share >= 0.5:
+        parts.append(
+            "logarithm" if logarithmic_share > _CERTAIN else f"logarithm, for {logarithmic_share:.0%} of the weight"
+        )
+    if support.low > -math.inf:
+        parts.append("kept positive" if 0 < support.low < 1e-300 else f"kept from {support.low:g} up")
+    if support.high < math.inf:
+        parts.append(f"kept up to {support.high:g}")
+    return "; ".join(parts)
+
+
+def _member_text(member: Member) -> str:
+    formula = member.formula if len(member.formula) <= _LONGEST_FORMULA else member.formula[:_LONGEST_FORMULA] + "…"
+    return f"{member.weight:.0%} {formula}" + (" of the logarithm" if member.is_logarithmic else "")
+
+
 def _noise_text(output: Output, source: int) -> str:
     description, own = output.descriptions[source], output.posterior.data.of_source(source)
     std = np.sqrt(output.posterior.noise(own.take(np.arange(0, len(own), 1 + len(own) // _SAMPLED_ROWS))))
@@ -107,16 +126,18 @@ def _model_facts(model: FittedModel, output: Output, name_row: RowNamer) -> Iter
     cheapest, diagnostics = output.descriptions[0], output.posterior.diagnostics()
     assert cheapest.kernel is not None
     averaging = ", averaged over sampled hyperparameters" if cheapest.is_sampled else ""
+    yield "Transform", _transform_text(diagnostics.logarithmic_share, output.posterior.support)
     yield f"Kernel of {labels[0]}" if model.target else "Kernel", cheapest.formula() + averaging
     if hasattr(cheapest.kernel.leaves()[0], "length_scale"):
         yield "Length scales", _parameters_text(cheapest.kernel, model.encoder.inputs, "length_scale")
     yield "Period", _parameters_text(cheapest.kernel, model.encoder.inputs, "period")
     yield "Runners-up (log evidence)", _runners_up_text(cheapest)
+    yield "Stacked models", "; ".join(map(_member_text, cheapest.members))
     yield "Solver", cheapest.solver
     noises = [_noise_text(output, source) for source in range(len(labels))]
     yield "Noise (std)", "; ".join(map("{} {}".format, labels, noises)) if model.target else noises[0]
     if diagnostics.largest_inflation > 1:
-        inflation = f"up to {diagnostics.largest_inflation:.1f} times as wide as the kernel's"
+        inflation = f"up to {diagnostics.largest_inflation:.1f} times as wide as elsewhere"
         yield "Variance calibration", f"error bars {inflation}, near rows that were hard to predict"
     yield "Outliers set aside", ", ".join(map(name_row, output.outliers))
     for link in reversed(diagnostics.links):

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -16,10 +17,12 @@ from gpfuse.estimators import observations
 from gpfuse.estimators.fitted import FittedModel, Output
 from gpfuse.estimators.options import seed_from
 from gpfuse.estimators.summary import summarise
+from gpfuse.estimators.training import fit_output
 from gpfuse.kernels import Kernel
 from gpfuse.numerics.memory import require_memory
 from gpfuse.numerics.threads import threads_for
 from gpfuse.solvers import Posterior
+from gpfuse.solvers.transformed import OutsideTransform
 
 
 class Surrogate:
@@ -134,6 +137,43 @@ class Surrogate:
         both = {each.posterior: _with_covariance(each.posterior, points, noisy) for each in self.fitted_.outputs}
         return self._stacked(lambda posterior: both[posterior][0]), self._stacked(lambda posterior: both[posterior][1])
 
+    def predict_interval(
+        self, X: Any, level: float = 0.95, noisy: bool = False, source: Any = None
+    ) -> tuple[Array, Array]:
+        """The central interval at each row of X. Under a transform or within a range it need not be symmetric.
+
+        Parameters
+        ----------
+        X : table of shape (rows, inputs)
+        level : float, default 0.95
+            The probability that it holds.
+        noisy : bool, default False
+            Whether it is for a new measurement, rather than for the function.
+        source : label, or one for each row, optional
+
+        Returns
+        -------
+        lower, upper : arrays of shape (rows,)
+
+        Examples
+        --------
+        >>> from gpfuse import GP
+        >>> gp = GP(output_range=(0, 100)).fit([[0.0], [1.0], [2.0], [3.0]], [20.0, 70.0, 95.0, 99.0])
+        >>> lower, upper = gp.predict_interval([[5.0]])
+        >>> upper.tolist()
+        [100.0]
+        """
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
+            raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r:.40}.")
+        points = self.encode(X, source)
+
+        def limits(posterior: Posterior) -> Array:
+            mean, variance = posterior.predict(points, noisy)
+            return np.array(posterior.support.interval(mean, np.sqrt(variance), level))
+
+        lower, upper = self._stacked(limits)
+        return lower, upper
+
     def gradient(self, X: Any, return_variance: bool = False, source: Any = None) -> Any:
         """The gradient of the mean at each row of X. It is NaN for a category, and per day for a time.
 
@@ -192,7 +232,9 @@ class Surrogate:
         return self._stacked(lambda each: (each.prior() if prior else each).sample(points, n_samples, rng))
 
     def condition(self, X: Any, y: Any, source: Any = None, y_std: Any = None, time: Any = None) -> Self:
-        """A new model that also knows these rows. Nothing is retuned, and this model stays as it is.
+        """A new model that also knows these rows. This model stays as it is.
+
+        Nothing is retuned, unless the fit took the output to be positive and a new value is not.
 
         Parameters
         ----------
@@ -220,7 +262,7 @@ class Surrogate:
             points = points.changed(step=observations.steps_at(observations.as_times(time, len(points)), state.clock))
         names = [output.name for output in state.outputs]
         datasets = observations.datasets(points, self.measured(y, len(points)), y_std, names, first_row=state.rows)
-        outputs = tuple(_conditioned(output, new) for output, new in zip(state.outputs, datasets, strict=True))
+        outputs = tuple(_conditioned(output, new, state) for output, new in zip(state.outputs, datasets, strict=True))
         return copy.copy(self)._adopt(replace(state, outputs=outputs, rows=state.rows + len(points)))
 
     def leave_one_out(self) -> tuple[Array, Array]:
@@ -251,7 +293,10 @@ class Surrogate:
         return mean, std
 
     def extrapolating(self, X: Any, source: Any = None) -> np.ndarray:
-        """Whether each row has an input beyond the range of that source's own data, or a category not in it.
+        """Whether each row is away from that source's own runs.
+
+        It may be beyond an input's range, in a hole, beyond the runs of its category, or off the line on which
+        inputs that move together lie.
 
         Parameters
         ----------
@@ -330,7 +375,7 @@ def _with_covariance(posterior: Posterior, points: Points, noisy: bool) -> tuple
     return mean, covariance
 
 
-def _conditioned(output: Output, new: Dataset) -> Output:
+def _conditioned(output: Output, new: Dataset, state: FittedModel) -> Output:
     if not len(new):
         return output
     old = output.posterior.data
@@ -338,6 +383,11 @@ def _conditioned(output: Output, new: Dataset) -> Output:
         observations.require_distinct_steps(old.plus(new))
     elif old.step is not None:
         new = new.changed(step=observations.steps_in_order(new.source, old))
-    posterior = output.posterior.condition(new)
+    try:
+        posterior = output.posterior.condition(new)
+    except OutsideTransform:
+        observations.require_in_range(output.name, new, state.spec)
+        refitted = fit_output(output.name, output.unit, state.spec, old.plus(new))
+        return replace(refitted, outliers=tuple(sorted(output.outliers + refitted.outliers)))
     observations.require_consistent(posterior.data, [each.noise for each in output.descriptions])
     return replace(output, posterior=posterior)

@@ -69,7 +69,7 @@ def train_encoded(
     for name, data in zip(names, datasets, strict=True):  # all of them, before the first long fit
         _require_usable(name, data, spec, labels)
     outputs = tuple(
-        _fit_output(name, units.get(name, ""), spec, data) for name, data in zip(names, datasets, strict=True)
+        fit_output(name, units.get(name, ""), spec, data) for name, data in zip(names, datasets, strict=True)
     )
     source_name = source.name if isinstance(getattr(source, "name", None), str) else None
     return FittedModel(options, encoder, outputs, values.ndim == 1, labels, source_name, len(X), clock)
@@ -86,12 +86,13 @@ def _require_usable(name: str, data: Dataset, spec: ModelSpec, labels: tuple[Any
         if not count:
             whose = "" if label is None else f" from {label!r}"
             raise InputError(f"No run{whose} has a value for {name}; fit that output by itself.")
+    observations.require_in_range(name, data, spec)
     if data.step is not None:
         observations.require_distinct_steps(data)
     observations.require_consistent(data, [each.noise for each in spec.sources])
 
 
-def _fit_output(name: str, unit: str, spec: ModelSpec, data: Dataset) -> Output:
+def fit_output(name: str, unit: str, spec: ModelSpec, data: Dataset) -> Output:
     result = fit(spec, data)
     kept, outliers = result.posterior.data, ()
     if len(kept) < len(data):

@@ -1,7 +1,10 @@
 """From a `ModelSpec` and a `Dataset` to a posterior. `fit` is the only way in, for the estimators and the search alike.
 
 spec                 what is asked for, and what comes back
-pipeline             `fit`: transforms, offsets, and the choice of the three ways below
+pipeline             `fit`: transforms, offsets, and the choice among the ways below
+transforms           the logarithm of the output, and its range
+repeats              rows at one point, summed up
+stacking             the default for one source: unlike models, weighted by cross-validation
 exact, large         one source: with the exact solver, or with an approximation
 joint                several sources in one kernel
 recursive, links     several sources, level by level

@@ -3,6 +3,7 @@
 Models are averaged with weights in proportion to a power of their evidence, as in Bayesian model averaging.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from gpfuse.fitting.spec import Ranked, Sampling, SourceDescription, SourceFit, 
 from gpfuse.inference import Effort, Tuned, sample, tune
 from gpfuse.kernels import ARMA, Noise, arma
 from gpfuse.kernels.model import Model
-from gpfuse.numerics.threads import across_cores
+from gpfuse.numerics.threads import across_cores, threads_for
 from gpfuse.solvers.exact import ExactLikelihood, ExactPosterior, jitter_for
 from gpfuse.solvers.mixture import Mixture, mix
 
@@ -34,6 +35,8 @@ _FEWEST_ROWS_FOR_CORES = 12
 _FEWEST_SEARCHED_ROWS, _MOST_SEARCHED_ROWS = 400, 1000
 # On all rows, after such a search. Later steps mostly creep along ridges, on which predictions do not change.
 _FINAL_STEPS = 6
+# Of the first kernel's noise variance on all rows: what a better kernel is likely to leave.
+_SHARE_OF_FIRST_NOISE = 0.2
 # Evidence this far behind the best gives a weight of under 2%.
 _HOPELESS = 3.0
 # The evidence's power. Plain Bayesian weights let a few percent of a poor model swamp the error of a nearly exact one.
@@ -89,10 +92,22 @@ def _confirmed_on_all_rows(first: Tuned, tried: list[Tuned]) -> list[Tuned]:
     for candidate in dict.fromkeys([tried[0], plain]):
         if candidate.model is first.model:
             break
-        found = tune(candidate.model, first.data, start=candidate.theta, most_steps=_FINAL_STEPS)
+        found = tune(candidate.model, first.data, start=_start_on_all_rows(first, candidate), most_steps=_FINAL_STEPS)
         if found.evidence > first.evidence and predicts_as_well(found, first):
             return [found, first]
     return [first]
+
+
+def _start_on_all_rows(first: Tuned, candidate: Tuned) -> Array:
+    """A subset may miss the repeats that show the noise, and no gradient leads up from a noise of nearly zero."""
+    noise, noisier = candidate.model.positions("noise"), candidate.theta.copy()
+    if not noise or not (first_noise := first.model.positions("noise")):
+        return candidate.theta
+    noisier[noise] = first.theta[first_noise[0]] + math.log(_SHARE_OF_FIRST_NOISE)
+    if (noisier <= candidate.theta).all():
+        return candidate.theta
+    with threads_for(len(first.data)):
+        return min(candidate.theta, noisier, key=ExactLikelihood(candidate.model.compiled, first.data).loss)
 
 
 def concluded(spec: SourceSpec, finalists: Sequence[Tuned], ranking: tuple[Ranked, ...] = ()) -> SourceFit:
@@ -180,7 +195,7 @@ def arma_coefficients(noise: Noise, partial: Array) -> tuple[Array, Array] | Non
 def described(found: SourceFit, has_own_kernel: bool = True) -> SourceDescription:
     model, theta = found.model, found.theta
     return SourceDescription(
-        model.kernel_at(theta) if has_own_kernel else None,
+        (model, theta) if has_own_kernel else None,
         model.mean,
         model.noise,
         is_sampled=found.is_sampled,

@@ -55,7 +55,7 @@ _LINEAR_RESIDUAL, _QUADRATIC_RESIDUAL = 1.2, 0.1
 # Those of twelve inputs. More would make that check cost as much as a candidate.
 _MOST_QUADRATIC_TERMS = 91
 # Each adds two parameters and a term to every step.
-_MOST_ADDITIVE_INPUTS = 12
+MOST_ADDITIVE_INPUTS = 12
 
 
 def _warp_of(found: Tuned) -> dict[str, Any]:
@@ -238,7 +238,7 @@ class KernelSearch:
             return
         parent, varying = self.best, [each for each in self.domain.inputs if each.varies]
         bends = dict(zip(main.warp or (), parent.theta[parent.model.positions("bend")], strict=True))  # type: ignore[arg-type]
-        if 1 < len(varying) <= _MOST_ADDITIVE_INPUTS:
+        if 1 < len(varying) <= MOST_ADDITIVE_INPUTS:
             additive: Kernel = main
             for each in varying:
                 bent = {"warp": [each.name], "bend": Fixed(bends[each.name])} if each.name in bends else {}

@@ -12,10 +12,14 @@ import numpy as np
 
 from gpfuse import progress
 from gpfuse.arrays import Array, Indices
-from gpfuse.data import Dataset
+from gpfuse.data import Dataset, Domain
+from gpfuse.data.dataset import point_keys
 from gpfuse.fitting.metrics import inside_range
+from gpfuse.fitting.spec import ModelSpec
 from gpfuse.inference import Tuned, tune
 from gpfuse.kernels.model import Model
+from gpfuse.numerics.neighbours import nearest_others
+from gpfuse.solvers.offset import median
 
 # With fewer rows on a source, the others cannot outvote one.
 _FEWEST_ROWS = 8
@@ -27,6 +31,52 @@ _GAP = 2.0
 # In ranges of the other rows: the error beyond which a row is an outlier wherever it lies, and the same where the
 # data already climb steeply towards it, as to a pole.
 _GROSS, _GROSS_ON_A_CLIMB = 3, 30
+# Markers of failed runs are at most one in so many rows, and this many times as far from the median as any other value.
+_ROWS_PER_MARKER, _MARKER_GAP, _MOST_MARKERS = 4, 30, 2000
+_NINES = 10.0 ** np.arange(2, 10) - 1
+
+
+def without_markers(spec: ModelSpec, data: Dataset) -> Dataset:
+    """Without several values such as −999, which hide each other from `without_outliers`.
+
+    They are a minority, far beyond all the rest. Unless they are all nines, they must also be one value, and be
+    scattered: a region of them may be real.
+    """
+    for source, own_spec in enumerate(spec.sources):
+        if not own_spec.checks_outliers or len(rows := np.flatnonzero(data.source == source)) < _FEWEST_ROWS:
+            continue
+        distances = np.abs(data.y[rows] - median(data.y[rows]))
+        ranked = np.sort(distances)[::-1][: min(len(rows) // _ROWS_PER_MARKER, _MOST_MARKERS) + 1]
+        jumps = np.flatnonzero((ranked[:-1] > _MARKER_GAP * ranked[1:]) & (ranked[1:] > 0))
+        if not len(jumps) or not jumps[-1]:
+            continue
+        is_far = distances >= ranked[jumps[-1]]
+        is_nines = np.isin(np.abs(data.y[rows[is_far]]), _NINES).all()
+        is_one_value = not np.ptp(data.y[rows[is_far]])
+        if is_nines or (is_one_value and _is_scattered(Domain(spec.inputs, 1.0).unit_cube(data.X[rows]), is_far)):
+            data = data.take(np.delete(np.arange(len(data)), rows[is_far]))
+    return data
+
+
+def _is_scattered(cube: Array, is_chosen: np.ndarray) -> bool:
+    """Whether fewer than half of the chosen rows have a nearest neighbour that is chosen too."""
+    chosen = np.flatnonzero(is_chosen)
+    nearest, squared_distance = np.empty(len(chosen), np.int64), np.empty(len(chosen))
+    nearest_others(cube.T.copy(), chosen, nearest, squared_distance)
+    return bool(is_chosen[nearest].mean() < 0.5)
+
+
+def with_confirmed_outliers(data: Dataset, kept: Dataset) -> Dataset | None:
+    """The kept rows, and those that two sources both had set aside at one point: a peak. None if there are none."""
+    if len(kept) > len(data) - 2:
+        return None
+    assert data.row is not None and kept.row is not None
+    is_kept = np.isin(data.row, kept.row)
+    dropped = data.take(~is_kept)
+    keys = point_keys(dropped.X)
+    is_confirmed = ((keys[:, None] == keys) & (dropped.source[:, None] != dropped.source)).any(axis=1)
+    is_kept[~is_kept] = is_confirmed & ~np.isin(np.abs(dropped.y), _NINES)
+    return data.take(is_kept) if is_kept.sum() > len(kept) else None
 
 
 def without_outliers(

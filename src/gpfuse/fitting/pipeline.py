@@ -10,12 +10,17 @@ from gpfuse.data.inputs import Domain
 from gpfuse.fitting.exact import described
 from gpfuse.fitting.joint import fit_joint, fit_useful_sources
 from gpfuse.fitting.large import fit_source, is_exact
+from gpfuse.fitting.outliers import with_confirmed_outliers, without_markers
 from gpfuse.fitting.recursive import fit_levels
-from gpfuse.fitting.spec import FitResult, Logarithm, ModelSpec, SourceSpec
+from gpfuse.fitting.repeats import grouped
+from gpfuse.fitting.spec import FitResult, ModelSpec, SourceSpec
+from gpfuse.fitting.stacking import fit_stack, suits_stacking
+from gpfuse.fitting.transforms import log_jacobian, shortlist
 from gpfuse.kernels.compiled import Covariance
 from gpfuse.kernels.noise import Known
 from gpfuse.solvers.calibration import calibrated
-from gpfuse.solvers.offset import OffsetPosterior, centred
+from gpfuse.solvers.offset import OffsetPosterior, centred, median
+from gpfuse.solvers.transformed import IDENTITY, Transform, transformed
 
 # Values have a tail worth a logarithm if their mean height above the least is this many times their median height.
 _SKEW = 1.2
@@ -31,7 +36,24 @@ def fit(spec: ModelSpec, dataset: Dataset) -> FitResult:
         dataset = dataset.changed(row=np.arange(len(dataset)))
     # Sorted, so that not even rounding depends on the order that the rows came in.
     dataset = dataset.take(canonical_order(dataset.X, dataset.source, dataset.y, spec.inputs))
-    result = _fit_centred(spec, dataset)
+    dataset = without_markers(spec, dataset)
+    if groups := grouped(spec, dataset):
+        result = _fit_distinct(groups.spec, groups.data)
+        return result._replace(posterior=groups.posterior(result.posterior, dataset))
+    return _fit_distinct(spec, dataset)
+
+
+def _fit_distinct(spec: ModelSpec, dataset: Dataset) -> FitResult:
+    has_stated_noise = dataset.known_variance is not None and (dataset.known_variance > 0).any()
+    if has_stated_noise and spec.transform == "auto":  # it is in the output's own units
+        spec = replace(spec, transform=None)
+    if not has_stated_noise and suits_stacking(spec, dataset) and (stacked := fit_stack(spec, dataset)):
+        return stacked
+    results = {each: _fit_transformed(spec, dataset, each) for each in shortlist(spec, dataset)}
+    transform, result = max(results.items(), key=lambda item: item[1].evidence)
+    if (confirmed := with_confirmed_outliers(dataset, result.posterior.data)) is not None:
+        trusting = replace(spec, sources=tuple(replace(each, outliers=False) for each in spec.sources))
+        result = _fit_transformed(trusting, confirmed, transform)
     if spec.may_take_logarithm and len(result.sources) == 1:
         logarithmic = _fit_logarithm(spec, dataset.of_source(len(spec.sources) - 1))
         if logarithmic is not None and logarithmic.evidence > result.evidence:
@@ -39,15 +61,30 @@ def fit(spec: ModelSpec, dataset: Dataset) -> FitResult:
     return result
 
 
+def _fit_transformed(spec: ModelSpec, data: Dataset, transform: Transform) -> FitResult:
+    if transform == IDENTITY:
+        return _fit_centred(spec, data)
+    result = _fit_centred(spec, transform.applied_to(data))
+    posterior = transformed(result.posterior, transform, data)
+    kept, target = posterior.data, len(spec.sources) - 1
+    return result._replace(
+        posterior=posterior,
+        log_likelihood=result.log_likelihood + log_jacobian(transform, kept.y),
+        evidence=result.evidence + log_jacobian(transform, kept.of_source(target).y),
+    )
+
+
 def _fit_logarithm(spec: ModelSpec, data: Dataset) -> FitResult | None:
     """A few huge values hide the shape of the rest; their logarithm does not. None if there is no such tail."""
     heights = data.y - data.y.min()
-    median = _median(heights)
-    if len(data) < _FEWEST_ROWS_FOR_A_TAIL or not 0 < _SKEW * median < heights.mean():
+    typical = median(heights)
+    if len(data) < _FEWEST_ROWS_FOR_A_TAIL or not 0 < _SKEW * typical < heights.mean():
         return None
-    transform = Logarithm(float(data.y.min()), median / 2)
-    result = _fit_centred(spec, data.changed(y=transform.forward(data.y)))
-    return result._replace(evidence=result.evidence + transform.log_slopes(data.y).sum(), transform=transform)
+    transform = Transform(origin=float(data.y.min()) - typical / 2)
+    if not transform.has_logarithm_of(data.y):  # the values differ only by rounding
+        return None
+    result = _fit_centred(spec, transform.applied_to(data))
+    return result._replace(evidence=result.evidence + log_jacobian(transform, data.y), transform=transform)
 
 
 def _fit_centred(spec: ModelSpec, data: Dataset) -> FitResult:
@@ -59,8 +96,9 @@ def _fit_centred(spec: ModelSpec, data: Dataset) -> FitResult:
         own = data.of_source(source) if len(spec.sources) > 1 else data
         if len(own):
             specs[source] = _with_known_noise(own_spec, own)
-            domains[source] = Domain(spec.inputs, _output_variance(own_spec, own.y, data.y))
-            offsets[source] = 0.0 if own_spec.mean == "zero" else _median(own.y)
+            two_level = () if domains else spec.two_level_inputs(own)  # a link passes their uncertainty on
+            domains[source] = Domain(spec.inputs, _output_variance(own_spec, own.y, data.y), two_level=two_level)
+            offsets[source] = 0.0 if own_spec.mean == "zero" else median(own.y)
     result = _fit_structure(spec, specs, domains, centred(data, offsets))
     return FitResult(OffsetPosterior(result.posterior, offsets), *result[1:])
 
@@ -83,12 +121,6 @@ def _fit_one_source(source: int, spec: SourceSpec, domain: Domain, data: Dataset
     if spec.may_calibrate and is_exact(spec, len(data)):
         posterior = calibrated(posterior, Covariance(found.model.compiled, found.theta))
     return FitResult(posterior, {source: described(found)}, found.log_likelihood, found.laplace_evidence)
-
-
-def _median(values: Array) -> float:
-    """Unlike the mean, a gross outlier does not move it. On few rows np.median takes ten times as long."""
-    ordered = np.sort(values)
-    return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
 
 
 def _output_variance(spec: SourceSpec, own: Array, every: Array) -> float:

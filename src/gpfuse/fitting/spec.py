@@ -1,25 +1,29 @@
 """What a fit is asked for, and what it gives back."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
 from gpfuse.arrays import Array
-from gpfuse.data import Domain, Input
+from gpfuse.data import Dataset, Domain, Input
 from gpfuse.fitting.coordinate_descent import CoordinateDescent
 from gpfuse.inference import Effort
 from gpfuse.kernels import Kernel, Matern52, Noise, White
 from gpfuse.kernels.model import Model, model_formula
 from gpfuse.kernels.noise import Known
 from gpfuse.solvers import Approximation, Posterior
+from gpfuse.solvers.transformed import IDENTITY, Transform
 
 HYPERPARAMETERS = ("auto", "point", "likelihood", "sample")
 STRUCTURES = ("auto", "linear", "varying", "star", "nonlinear")
+TRANSFORMS = ("auto", "log", None)
 EXACT_DATA = Known(0.0)
 # The weight of the priors under a named kernel: just enough to keep a parameter that the data ignore from running away.
 _FAINT_PRIORS = 0.1
+# Two or three rows have few values by necessity, and their error bars are wide anyway.
+_FEWEST_ROWS_FOR_LEVELS = 4
 
 
 class Sampling(NamedTuple):
@@ -88,35 +92,34 @@ class ModelSpec:
     drops_useless_sources: bool = False
     """Whether the linear structure leaves out a source that does not make the target's rows more probable."""
     may_take_logarithm: bool = False
-    """Whether a long upper tail of the target alone may be modelled by its logarithm, if the evidence favours that."""
+    """Whether a long upper tail of the target alone may be modelled by its logarithm, if the evidence favours that.
+
+    The posterior is then of that logarithm, which suits a search for the least value.
+    """
+    transform: str | None = "auto"
+    """One of `TRANSFORMS`. The posterior is in the output's own units."""
+    output_range: tuple[float, float] = (-math.inf, math.inf)
+
+    @cached_property
+    def is_automatic(self) -> bool:
+        """Whether the whole model is left to the fit. Whoever states a part of it means that of y itself."""
+        is_structure_free = len(self.sources) == 1 or self.structure == "auto"
+        return is_structure_free and all(each.may_calibrate and each.mean is None for each in self.sources)
+
+    def two_level_inputs(self, data: Dataset) -> tuple[Input, ...]:
+        """The numeric inputs that these rows set only to the two ends of their range, if the model is left to us."""
+        if not self.is_automatic or len(data) < _FEWEST_ROWS_FOR_LEVELS:
+            return ()
+        numeric = [each for each in self.inputs if each.varies and not each.categories]
+        return tuple(each for each in numeric if set(data.X[:, each.column].tolist()) == {each.low, each.high})
 
 
-class OutputTransform:
-    """A map from the output to what a posterior describes. This one changes nothing."""
+class Member(NamedTuple):
+    """One of the models in a stack."""
 
-    def forward(self, y: Array) -> Array:
-        return y
-
-    def log_slopes(self, y: Array) -> Array:
-        """The logarithm of `forward`'s derivative. The likelihood of y gains the sum of these."""
-        return np.zeros(len(y))
-
-
-IDENTITY = OutputTransform()
-
-
-@dataclass(frozen=True)
-class Logarithm(OutputTransform):
-    """log(1 + (y − least)/unit): nearly linear at the low values, and tame at the huge ones."""
-
-    least: float
-    unit: float
-
-    def forward(self, y: Array) -> Array:
-        return np.log1p((y - self.least) / self.unit)
-
-    def log_slopes(self, y: Array) -> Array:
-        return -np.log(y - self.least + self.unit)
+    formula: str
+    is_logarithmic: bool
+    weight: float
 
 
 class Ranked(NamedTuple):
@@ -146,8 +149,8 @@ class SourceFit:
 class SourceDescription(NamedTuple):
     """What was learned of one source, at the most probable hyperparameters. No prediction depends on it."""
 
-    kernel: Kernel | None
-    """Over the inputs alone, with its learned values. A source that is linked level by level has none."""
+    learned: Kernel | tuple[Model, Array] | None
+    """The `kernel`, or a model and the θ that give it: making it would be a twentieth of a small fit."""
     mean: str
     noise: Noise
     is_sampled: bool = False
@@ -161,18 +164,29 @@ class SourceDescription(NamedTuple):
     """Of coordinate descent."""
     solver: str = ""
     """Which solver, and why, if it is not simply the exact one."""
+    members: tuple[Member, ...] = ()
+    """Of a stack, the heaviest first."""
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """Over the inputs alone, with its learned values. A source that is linked level by level has none."""
+        if isinstance(self.learned, tuple):
+            model, theta = self.learned
+            return model.kernel_at(theta)
+        return self.learned
 
     def formula(self) -> str:
-        return "" if self.kernel is None else model_formula(self.kernel, self.mean, self.noise)
+        kernel = self.kernel
+        return "" if kernel is None else model_formula(kernel, self.mean, self.noise)
 
 
 class FitResult(NamedTuple):
     posterior: Posterior
-    """Of `transform.forward(y)`, which is y itself unless the spec allowed a transform."""
+    """Of `transform.forward(y)`, which is y itself unless the spec says `may_take_logarithm`."""
     sources: Mapping[int, SourceDescription]
     """Those that the posterior knows, with the target last."""
     log_likelihood: float
     """At the most probable hyperparameters."""
     evidence: float
     """Of the target's rows given the others, by Laplace's approximation."""
-    transform: OutputTransform = IDENTITY
+    transform: Transform = IDENTITY

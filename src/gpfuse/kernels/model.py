@@ -4,7 +4,7 @@ The mean's unknown coefficients are integrated out, as a term of the kernel with
 (Rasmussen and Williams 2006, section 2.7).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
@@ -25,7 +25,13 @@ def with_mean(kernel: Kernel, mean: str, domain: Domain) -> Kernel:
     """The kernel plus the terms that stand for the mean."""
     if mean == "zero":
         return kernel
-    kernel += Constant(Fixed(priors.OFFSET_VARIANCE * domain.output_variance))
+    offset: Kernel = Constant(Fixed(priors.OFFSET_VARIANCE * domain.output_variance))
+    for each in domain.two_level:  # a parabola that is zero at both levels
+        low, high = (
+            Linear(Fixed(each.span), columns=[each], origin=end, variance=Fixed(1.0)) for end in (each.low, each.high)
+        )
+        offset += replace(low, variance=Fixed(priors.CURVATURE_VARIANCE * domain.output_variance)) * high
+    kernel += offset
     if mean == "linear":
         spans = Fixed([each.span for each in domain.inputs])
         kernel += Linear(spans, variance=Fixed(priors.SLOPE_VARIANCE * domain.output_variance))

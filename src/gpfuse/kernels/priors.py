@@ -43,6 +43,8 @@ CUSTOM = DefaultPrior(3.0, 12.0, 12.0)
 # The mean's coefficients are integrated out under priors this wide, in units of the output's variance.
 OFFSET_VARIANCE = 10.0
 SLOPE_VARIANCE = 100.0
+# Midway between an input's only two levels, unseen curvature then has half the standard deviation of the output.
+CURVATURE_VARIANCE = 4.0
 
 
 # A change of category is a whole unit, and two random numbers are 0.4 of their range apart.

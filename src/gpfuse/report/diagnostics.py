@@ -12,7 +12,6 @@ from scipy import stats
 from gpfuse.analysis.sensitivity import sobol
 from gpfuse.errors import InputError
 from gpfuse.estimators.surrogate import Surrogate
-from gpfuse.intervals import Z95
 from gpfuse.report.style import ACCENT, ALARM, FAINT, add_legend, cheap_style, labelled, marker_size, plain, thinned
 from gpfuse.report.view import View
 
@@ -44,15 +43,16 @@ def parity(model: Surrogate, *, output: Any = None, ax: Axes | None = None) -> A
     >>> ax = gf.plots.parity(gp)
     """
     view = View(model, output)
-    actual, mean, std = view.accuracy()
+    accuracy = view.accuracy()
+    actual, mean, (lower, upper) = accuracy.actual, accuracy.mean, accuracy.interval
     # In the order of the errors, so that the worst stay and the share of misses stays true.
     shown = thinned(mean - actual)
-    is_miss = np.abs(mean - actual)[shown] > Z95 * std[shown]
+    is_miss = ~accuracy.is_covered()[shown]
     ax, entries = labelled(ax, f"actual {plain(view.label)}", "predicted without that run"), []
     for rows, colour, label in ((shown[~is_miss], ACCENT, "within its interval"), (shown[is_miss], ALARM, "missed")):
         if len(rows):
             # One line with gaps is far smaller in a file than a bar for each run.
-            ends = mean[rows, None] + Z95 * std[rows, None] * [-1, 1, np.nan]
+            ends = np.c_[lower[rows], upper[rows], np.full(len(rows), np.nan)]
             ax.plot(np.repeat(actual[rows], 3), ends.ravel(), color=colour, alpha=0.3, linewidth=0.8)
             size = marker_size(len(shown))
             [dots] = ax.plot(actual[rows], mean[rows], "o", color=colour, markersize=size, markeredgewidth=0)
@@ -80,11 +80,12 @@ def calibration(model: Surrogate, *, output: Any = None, ax: Axes | None = None)
     >>> gp = gf.GP().fit(X, np.sin(4 * X[:, 0]) + X[:, 1])
     >>> ax = gf.plots.calibration(gp)
     """
-    actual, mean, std = View(model, output).accuracy()
+    accuracy = View(model, output).accuracy()
+    runs = len(accuracy.actual)
     claimed = np.linspace(0, 1, 101)[1:-1]
-    coverage = (np.abs(actual - mean) <= stats.norm.ppf(0.5 + claimed / 2)[:, None] * std).mean(axis=1)
+    coverage = [accuracy.is_covered(level).mean() for level in claimed]
     ax = labelled(ax, "nominal level", "coverage")
-    low, high = np.array(stats.binom.interval(0.95, len(actual), claimed)) / len(actual)
+    low, high = np.array(stats.binom.interval(0.95, runs, claimed)) / runs
     chance = ax.fill_between(claimed, low, high, color=FAINT, alpha=0.2, linewidth=0)
     [line] = ax.plot(claimed, coverage, color=ACCENT, clip_on=False)
     ax.set(xlim=(0, 1), ylim=(0, 1))

@@ -98,7 +98,11 @@ def _sensitivities(view: View, assessment: Assessment) -> Section:
 
 
 def _checks(view: View, assessment: Assessment, ranked: list[Input], name_row: RowNamer) -> Section:
-    (actual, mean, std), data, inputs = assessment.accuracy, view.output.posterior.data, ranked[:_INPUTS_OF_WORST_RUNS]
+    (actual, mean, std, _), data, inputs = (
+        assessment.accuracy,
+        view.output.posterior.data,
+        ranked[:_INPUTS_OF_WORST_RUNS],
+    )
     checked, thinning = data.take(scored_rows(data, view.target)), ""
     assert checked.row is not None
     if len(checked) > MOST_POINTS:

@@ -10,7 +10,6 @@ from gpfuse.data.inputs import Input, find_input
 from gpfuse.errors import InputError
 from gpfuse.estimators.options import one_of
 from gpfuse.estimators.surrogate import Surrogate
-from gpfuse.intervals import Z95
 from gpfuse.report.style import (
     ACCENT,
     FAINT,
@@ -36,14 +35,14 @@ def _curve(view: View, each: Input, at: Fixed, ax: Axes | None, points: int) -> 
     grid = np.arange(len(each.categories)) if each.categories else np.linspace(each.low, each.high, points)
     X = np.repeat(view.middle(at), len(grid), axis=0)
     place(each, X, grid)
-    mean, std = view.predict(X, view.target)
+    mean, lower, upper = view.band(X)
     ax = labelled(ax, "", plain(view.label))
     describe_axis(ax.xaxis, each)
     if each.categories:
-        bars = ax.errorbar(grid, mean, Z95 * std, fmt="D", color=ACCENT, capsize=4)
+        bars = ax.errorbar(grid, mean, np.abs([mean - lower, upper - mean]), fmt="D", color=ACCENT, capsize=4)
         name_categories(ax, each.categories)
         return ax, [(bars, "model, 95% interval")]
-    band = ax.fill_between(grid, mean - Z95 * std, mean + Z95 * std, color=ACCENT, alpha=0.2, linewidth=0)
+    band = ax.fill_between(grid, lower, upper, color=ACCENT, alpha=0.2, linewidth=0)
     entries: list[tuple[Any, str]] = [((band, *ax.plot(grid, mean, color=ACCENT)), "model, 95% band")]
     seen = positions(each, view.runs(view.target)[0])
     gaps = [(low, high) for low, high in ((each.low, seen.min()), (seen.max(), each.high)) if high > low]

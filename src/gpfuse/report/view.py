@@ -45,6 +45,11 @@ class View:
         mean, variance = self.output.posterior.predict(Points.at(X, source))
         return mean, np.sqrt(variance)
 
+    def band(self, X: Array) -> tuple[Array, Array, Array]:
+        """The target's mean, and the lower and upper limits of its 95% interval."""
+        mean, std = self.predict(X, self.target)
+        return mean, *self.output.posterior.support.interval(mean, std)
+
     def accuracy(self) -> Accuracy:
         return accuracy_of(self.output.posterior, self.target)
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.data import Input, Points
 from gpfuse.fitting import FitResult, ModelSpec, SourceSpec, fit
-from gpfuse.fitting.spec import Logarithm, Sampling
+from gpfuse.fitting.spec import Sampling
 from gpfuse.inference import Effort
 from gpfuse.kernels import Fixed, Gaussian, Kernel, Matern52, Noise, Prior, White
 from gpfuse.kernels.noise import Known
@@ -75,6 +75,7 @@ class QuickSpec:
             self.inputs,
             (source,) * len(history.costs),
             structure="linear",
+            transform=None,
             drops_useless_sources=True,
             may_take_logarithm=self.may_take_logarithm and quantity == 0 and not has_stated_noise,
         )
@@ -115,8 +116,9 @@ class SearchModels:
     @property
     def unit(self) -> float:
         """What 1 in the model's values is in the objective's, near the best run."""
-        transform = self.objective.transform
-        return transform.unit if isinstance(transform, Logarithm) else 1.0
+        if self.objective.transform.origin is None:
+            return 1.0
+        return float(np.exp(self.objective.posterior.data.y.min()))
 
     def on_target(self, X: Array) -> Points:
         return Points.at(X, self.history.target)

@@ -8,6 +8,8 @@ mixture       an average of posteriors, and its reduction to a few
 calibration   local variance calibration of another posterior
 recursive     recursive co-kriging: a posterior for each source, on top of the cheaper ones
 offset        another posterior, with each source's offset added back
+repeats       another posterior, which has seen repeated rows as one
+transformed   another posterior, of the output's logarithm or clipped to a range
 """
 
 from gpfuse.solvers.inducing import Inducing

@@ -5,7 +5,8 @@ With zᵢ² the squared standardised leave-one-out errors, the variance at x is 
 
     max(1, (Σ wᵢzᵢ² + shrinkage) / (Σ wᵢ + shrinkage)),    wᵢ = (1 + rᵢ²/bandwidth²)^−tail,
 
-where rᵢ is the distance to row i in the kernel's length scales.
+where rᵢ is the distance to row i in the kernel's length scales. After cross-validation the errors are the held-out
+ones, and every variance is first multiplied by one `scale`.
 """
 
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import ALL, Dataset, Points, Rows
 from gpfuse.data.inputs import Domain, Input
+from gpfuse.intervals import Support
 from gpfuse.kernels import Noise, RationalQuadratic
 from gpfuse.kernels.compiled import Covariance
 from gpfuse.kernels.model import Model
@@ -32,6 +34,12 @@ _NEIGHBOURS, _SAMPLED_ROWS = 6, 100
 _SHRINKAGE = 0.1
 # In leave-one-out log density. By chance alone a right model seldom gains so much.
 _WORTHWHILE_GAIN = 3.0
+# The scale goes this far from 1 to the mean held-out z², in which no row counts for more than the second number:
+# a few large errors are left to the local factor.
+_TRUST_IN_HELD_OUT, _LARGEST_SCORE = 0.5, 16.0
+# The candidates and their weights were chosen on the same rows, so the held-out errors are still a little small. The
+# variance grows by this much times inputs over rows, up to the second number.
+_SELECTION_EFFECT, _LARGEST_SELECTION_EFFECT = 4.0, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +93,11 @@ class CalibratedPosterior(Posterior):
     """The mean is the inner posterior's; its variance and its noise are inflated."""
 
     inner: Posterior
-    calibration: Calibration
+    calibration: Calibration | None
     """Of the first rows of the data; the rest came by conditioning."""
+    scale: float = 1.0
+    held_out: Array | None = None
+    """The inner posterior's cross-validated moments at those rows."""
 
     @property
     def data(self) -> Dataset:  # type: ignore[override]
@@ -97,40 +108,51 @@ class CalibratedPosterior(Posterior):
         return self.inner.domain
 
     @property
+    def support(self) -> Support:
+        return self.inner.support
+
+    @property
     def suits_threads(self) -> bool:
         return self.inner.suits_threads
 
+    def _inflation(self, points: Points) -> Array:
+        if self.calibration is None:
+            return np.full(len(points), self.scale)
+        return self.scale * self.calibration.inflation(points)
+
     def at(self, points: Points) -> CalibratedPredictive:
-        return CalibratedPredictive(self.inner.at(points), self.calibration.inflation(points))
+        return CalibratedPredictive(self.inner.at(points), self._inflation(points))
 
     def moments(self, points: Points, with_variance: bool = True) -> Array:
         moments = self.inner.moments(points, with_variance)
         if with_variance:
-            moments[1] *= self.calibration.inflation(points)
+            moments[1] *= self._inflation(points)
         return moments
 
     def noisy_moments(self, points: Points) -> Array:
         moments = self.inner.noisy_moments(points)
-        moments[1] *= self.calibration.inflation(points)
+        moments[1] *= self._inflation(points)
         return moments
 
     def noise(self, points: Points) -> Array:
-        return self.inner.noise(points) * self.calibration.inflation_from(self._sums(points.X))
+        inflation = [self._inflation(points.take(chunk)) for chunk in self.chunks(len(points))]
+        return self.inner.noise(points) * np.concatenate(inflation)
 
     def gradients(self, points: Points, with_variance: bool = True) -> Array:
         gradients = self.inner.gradients(points, with_variance)
         if with_variance:
-            [growth] = self.differences(lambda moved: self.calibration.inflation(moved)[None], points)
-            inflation, variance = self.calibration.inflation(points), self.inner.moments(points)[1]
-            gradients[1] = gradients[1] * inflation[:, None] + growth * variance[:, None]
+            gradients[1] *= self._inflation(points)[:, None]
+        if with_variance and self.calibration is not None:
+            [growth] = self.differences(lambda moved: self._inflation(moved)[None], points)
+            gradients[1] += growth * self.inner.moments(points)[1, :, None]
         return gradients
 
     def sample(self, points: Points, count: int, rng: np.random.Generator) -> Array:
-        mean, scale = self.inner.predict_mean(points)[:, None], np.sqrt(self.calibration.inflation(points))[:, None]
-        return mean + (self.inner.sample(points, count, rng) - mean) * scale
+        mean, scale = self.inner.predict_mean(points)[:, None], np.sqrt(self._inflation(points))[:, None]
+        return self.support.clip(mean + (self.inner.sample(points, count, rng) - mean) * scale)
 
     def condition(self, new: Dataset) -> "CalibratedPosterior":
-        return replace(self, inner=self.inner.condition(new))
+        return replace(self, inner=self.inner.condition(new), held_out=None)
 
     def with_data(self, data: Dataset) -> Posterior:
         """Not calibrated, since the calibration was learned from the rows that it had."""
@@ -139,26 +161,30 @@ class CalibratedPosterior(Posterior):
     def prior(self) -> Posterior:
         return self.inner.prior()
 
-    def _sums(self, X: Array) -> Array:
-        return np.hstack([self.calibration.sums(X[chunk]) for chunk in self.chunks(len(X))])
-
-    def sums_without_own(self) -> Array:
-        """At each row of the data, leaving that row's own score out."""
-        sums, scores = self._sums(self.data.X), self.calibration.scores
-        sums[0, : len(scores)] -= scores
-        sums[1, : len(scores)] -= 1.0
-        return np.maximum(sums, 0.0)
+    def _local_inflation_without_own(self) -> Array:
+        if self.calibration is None:
+            return np.ones(len(self.data))
+        return self.calibration.inflation_from(_sums_without_own(self.calibration, self))
 
     def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
-        mean, variance = self.inner.leave_one_out(rows)
-        return mean, variance * self.calibration.inflation_from(self.sums_without_own())[rows]
+        mean, variance = self.inner.leave_one_out(rows) if self.held_out is None else self.held_out[:, rows]
+        return mean, variance * self.scale * self._local_inflation_without_own()[rows]
 
     def diagnostics(self) -> Diagnostics:
-        largest = self.calibration.inflation_from(self.sums_without_own()).max()
+        largest = self._local_inflation_without_own().max()
         return self.inner.diagnostics()._replace(largest_inflation=float(largest**0.5))
 
     def write(self, writer: Writer) -> Any:
         return writer.calibrated(self)
+
+
+def _sums_without_own(calibration: Calibration, posterior: Posterior) -> Array:
+    """At each row of the data, leaving that row's own score out."""
+    X, scores = posterior.data.X, calibration.scores
+    sums = np.hstack([calibration.sums(X[chunk]) for chunk in posterior.chunks(len(X))])
+    sums[0, : len(scores)] -= scores
+    sums[1, : len(scores)] -= 1.0
+    return np.maximum(sums, 0.0)
 
 
 def _bandwidth(places: Array) -> float:
@@ -169,21 +195,34 @@ def _bandwidth(places: Array) -> float:
     return float(np.median(np.partition(apart, _NEIGHBOURS)[:, _NEIGHBOURS - 1]) ** 0.5)
 
 
-def calibrated(posterior: Posterior, kernel: Covariance) -> Posterior:
-    """The posterior itself, unless its rows' errors foretell their neighbours'. `kernel` measures the distances."""
-    data = posterior.data
-    if len(data) < _FEWEST_ROWS:
-        return posterior
-    coordinates = Coordinates.of(kernel)
-    with threads_for(len(data)):
-        bandwidth = _bandwidth(coordinates(data.X))
+def _local_calibration(posterior: Posterior, scores: Array, kernel: Covariance) -> Calibration | None:
+    """None unless the rows' errors foretell their neighbours'. `kernel` measures the distances."""
+    X, coordinates = posterior.data.X, Coordinates.of(kernel)
+    with threads_for(len(X)):
+        bandwidth = _bandwidth(coordinates(X))
         if not np.isfinite(bandwidth):
-            return posterior
-        mean, variance = posterior.leave_one_out()
-        scores = (data.y - mean) ** 2 / variance
-        calibration = Calibration(coordinates, data.X, scores, bandwidth)
-        sums = CalibratedPosterior(posterior, calibration).sums_without_own()
+            return None
+        calibration = Calibration(coordinates, X, scores, bandwidth)
+        sums = _sums_without_own(calibration, posterior)
     calibration = replace(calibration, shrinkage=_SHRINKAGE * sums[1].mean())
     inflation = calibration.inflation_from(sums)
     gain = 0.5 * (scores - scores / inflation - np.log(inflation)).sum()
-    return CalibratedPosterior(posterior, calibration) if gain > _WORTHWHILE_GAIN else posterior
+    return calibration if gain > _WORTHWHILE_GAIN else None
+
+
+def calibrated(posterior: Posterior, kernel: Covariance) -> Posterior:
+    """By its own leave-one-out errors, if that helps."""
+    if len(posterior.data) < _FEWEST_ROWS:
+        return posterior
+    mean, variance = posterior.leave_one_out()
+    calibration = _local_calibration(posterior, (posterior.data.y - mean) ** 2 / variance, kernel)
+    return posterior if calibration is None else CalibratedPosterior(posterior, calibration)
+
+
+def cross_validated(posterior: Posterior, held_out: Array, kernel: Covariance) -> Posterior:
+    """Calibrated by the moments that its rows had when they were held out."""
+    scores = (posterior.data.y - held_out[0]) ** 2 / np.maximum(held_out[1], 1e-300)
+    inputs = sum(each.varies for each in posterior.domain.inputs)
+    scale = 1 + _TRUST_IN_HELD_OUT * (float(np.minimum(scores, _LARGEST_SCORE).mean()) - 1)
+    scale *= 1 + min(_SELECTION_EFFECT * inputs / len(scores), _LARGEST_SELECTION_EFFECT)
+    return CalibratedPosterior(posterior, _local_calibration(posterior, scores / scale, kernel), scale, held_out)

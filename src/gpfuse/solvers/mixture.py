@@ -7,7 +7,7 @@ mixture is reduced: a few members are reweighted until they predict, at some pro
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import ALL, Dataset, Points, Rows, subset_order
 from gpfuse.data.inputs import Domain
+from gpfuse.intervals import Support
 from gpfuse.numerics.threads import threads_for
 from gpfuse.solvers.posterior import Diagnostics, Posterior, Predictive, Writer
 
@@ -29,7 +30,7 @@ _PROBES = 96
 _BEYOND_THE_DATA = 0.1
 
 
-def _pooled(moments: Array, weights: Array) -> Array:
+def pooled(moments: Array, weights: Array) -> Array:
     """A mixture's moments from its members', which are (members, 1 or 2, points)."""
     total = np.einsum("m,mkp->kp", weights, moments)
     if len(total) > 1:
@@ -42,7 +43,7 @@ class MixturePredictive(Predictive):
     def __init__(self, members: list[Predictive], weights: Array) -> None:
         self._members, self._weights = members, weights.tolist()
         each = np.array([member.moments for member in members])
-        self.moments = _pooled(each, weights)
+        self.moments = pooled(each, weights)
         self._deviations = np.sqrt(weights)[:, None] * (each[:, 0] - self.moments[0])
 
     def covariance(self, other: "MixturePredictive") -> Array:
@@ -84,6 +85,10 @@ class Mixture(Posterior):
     def suits_threads(self) -> bool:
         return all(member.suits_threads for member in self.components[0])
 
+    @cached_property
+    def support(self) -> Support:
+        return reduce(Support.hull, [member.support for member in self.components[0]])
+
     def uses_columns(self, columns: range) -> bool:
         return any(member.uses_columns(columns) for member in self.components[0])
 
@@ -93,7 +98,11 @@ class Mixture(Posterior):
 
     def moments(self, points: Points, with_variance: bool = True) -> Array:
         members, weights = self.components
-        return _pooled(np.array([member.moments(points, with_variance) for member in members]), weights)
+        return pooled(np.array([member.moments(points, with_variance) for member in members]), weights)
+
+    def noisy_moments(self, points: Points) -> Array:
+        members, weights = self.components
+        return pooled(np.array([member.noisy_moments(points) for member in members]), weights)
 
     def noise(self, points: Points) -> Array:
         members, weights = self.components
@@ -139,10 +148,13 @@ class Mixture(Posterior):
 
     def diagnostics(self) -> Diagnostics:
         parts: dict[tuple[str, int | None], float] = defaultdict(float)
+        logarithmic_share = 0.0
         for weight, member in zip(self.weights.tolist(), self.members, strict=True):
-            for part, probability in member.diagnostics().parts.items():
+            own = member.diagnostics()
+            logarithmic_share += weight * own.logarithmic_share
+            for part, probability in own.parts.items():
                 parts[part] += weight * probability
-        return Diagnostics(parts=parts)
+        return Diagnostics(parts=parts, logarithmic_share=logarithmic_share)
 
     def write(self, writer: Writer) -> Any:
         return writer.mixture(self)
@@ -211,7 +223,7 @@ def reduced(posterior: Posterior, probes: Points) -> Mixture:
     with threads_for(len(posterior.data)):
         moments = np.array([member.moments(probes) for member in members])
         noises = np.array([member.noise(probes) for member in members])
-        mean, variance = _pooled(moments, weights)
+        mean, variance = pooled(moments, weights)
         noise = weights @ noises
         variance += 1e-12 * posterior.domain.output_variance  # below this it is rounding error
         offsets = moments[:, 0] - mean

@@ -19,6 +19,7 @@ from gpfuse.arrays import Array
 from gpfuse.data.dataset import ALL, Dataset, Points, Rows
 from gpfuse.data.inputs import Domain
 from gpfuse.errors import InputError
+from gpfuse.intervals import UNBOUNDED, Support
 from gpfuse.kernels.compiled import CompiledModel
 from gpfuse.kernels.model import Model
 from gpfuse.numerics.threads import across_cores, threads_for
@@ -62,6 +63,8 @@ class Diagnostics(NamedTuple):
     """For one linked source: the probability that each part of the link, by name and parent, moves the mean."""
     links: Sequence[LinkDiagnostics] = ()
     """For several sources, from the cheapest up."""
+    logarithmic_share: float = 0.0
+    """The weight of the models that are of the output's logarithm."""
 
 
 class Writer(Protocol):
@@ -80,6 +83,10 @@ class Writer(Protocol):
     def recursive(self, posterior: Any) -> Any: ...
 
     def offset(self, posterior: Any) -> Any: ...
+
+    def grouped(self, posterior: Any) -> Any: ...
+
+    def transformed(self, posterior: Any) -> Any: ...
 
 
 class Posterior(ABC):
@@ -124,6 +131,11 @@ class Posterior(ABC):
     def width(self) -> int:
         """About how many numbers it works on for each point that it is asked about."""
         return len(self.data)
+
+    @property
+    def support(self) -> Support:
+        """No mean, interval or draw leaves it."""
+        return UNBOUNDED
 
     @property
     def suits_threads(self) -> bool:

@@ -391,7 +391,9 @@ class _Converter:
             local = old.surprise
             coordinates, scores = self._layout(local.model).coordinates(local.theta), self.numbers.add(local.scores)
             inner = self._posterior(old.inner)
-            return schema.Calibrated(inner, coordinates, scores, local.reach, local.pull, _CALIBRATION_TAIL)
+            return schema.Calibrated(
+                inner, schema.LocalCalibration(coordinates, scores, local.reach, local.pull, _CALIBRATION_TAIL)
+            )
         return schema.Recursive(self._levels(old))
 
     def _levels(self, old: _Object) -> list[schema.Level]:

@@ -130,6 +130,8 @@ class OptionWriter:
             target=options.target,
             structure=options.structure,
             order=_listed(options.order),
+            transform=options.transform,
+            output_range=_listed(options.output_range),
         )
 
 
@@ -210,4 +212,6 @@ class OptionReader:
             target=record.target,
             structure=record.structure,
             order=record.order,
+            transform=record.transform,
+            output_range=record.output_range,
         )

@@ -15,7 +15,7 @@ from gpfuse.data import Dataset, Domain, Encoder, Input, Points
 from gpfuse.estimators.fitted import Clock, FittedModel, Output
 from gpfuse.estimators.storage import schema
 from gpfuse.estimators.storage.options import Function, OptionReader
-from gpfuse.fitting.spec import Ranked, SourceDescription
+from gpfuse.fitting.spec import Member, Ranked, SourceDescription
 from gpfuse.kernels import Noise
 from gpfuse.kernels.builder import Builder, Factor, Feature, Term
 from gpfuse.kernels.compiled import CompiledModel, LinkPart, NoiseBasis, NoiseTerm, PropagatedCovariance
@@ -31,6 +31,8 @@ from gpfuse.solvers.inducing import InducingPosterior
 from gpfuse.solvers.mixture import Mixture
 from gpfuse.solvers.offset import OffsetPosterior, centred
 from gpfuse.solvers.recursive import Difference, Level, Levels, Link, ParentsAtData, RecursivePosterior
+from gpfuse.solvers.repeats import GroupedPosterior
+from gpfuse.solvers.transformed import Transform, TransformedPosterior
 from gpfuse.solvers.vecchia import VecchiaPosterior
 
 
@@ -185,6 +187,10 @@ class _Reader:
                 return self._calibrated(record, data)
             case schema.Recursive():
                 return self._recursive(record, data)
+            case schema.Transformed():
+                return self._transformed(record, data)
+            case schema.Grouped():
+                return self._grouped(record, data)
             case schema.Offset():
                 _require(len(record.offsets) == len(self._document.sources), "offsets")
                 offsets = np.array(record.offsets)
@@ -215,12 +221,30 @@ class _Reader:
             _require(len(each) == len(record.members) and each.min() >= 0 and abs(each.sum() - 1) < 1e-6, "weights")
         return Mixture(tuple(self.posterior(member, data) for member in record.members), weights, reduced)
 
-    def _calibrated(self, record: schema.Calibrated, data: Dataset) -> Posterior:
+    def _local(self, record: schema.LocalCalibration, data: Dataset) -> Calibration:
         scores = self._array(record.scores, None)
         _require(0 < len(scores) <= len(data) and record.bandwidth > 0 and record.tail > 0, "scores")
         coordinates, X = self._coordinates(record.coordinates), data.X[: len(scores)]
-        calibration = Calibration(coordinates, X, scores, record.bandwidth, record.shrinkage, record.tail)
-        return CalibratedPosterior(self.posterior(record.inner, data), calibration)
+        return Calibration(coordinates, X, scores, record.bandwidth, record.shrinkage, record.tail)
+
+    def _calibrated(self, record: schema.Calibrated, data: Dataset) -> Posterior:
+        _require(record.scale > 0, "scale")
+        local = None if record.local is None else self._local(record.local, data)
+        held_out = None if record.held_out is None else self._array(record.held_out, 2, len(data))
+        return CalibratedPosterior(self.posterior(record.inner, data), local, record.scale, held_out)
+
+    def _transformed(self, record: schema.Transformed, data: Dataset) -> Posterior:
+        limits = {"top": record.top, "low": record.low, "high": record.high}
+        transform = Transform(record.origin, **{name: limit for name, limit in limits.items() if limit is not None})
+        return TransformedPosterior(self.posterior(record.inner, transform.applied_to(data)), transform, data)
+
+    def _grouped(self, record: schema.Grouped, data: Dataset) -> Posterior:
+        first = self._indices(record.first, None, len(data))
+        known = None if record.known_variance is None else self._array(record.known_variance, len(first))
+        groups = data.take(first).changed(y=self._array(record.y, len(first)), known_variance=known)
+        assert groups.row is not None
+        leader = groups.row[self._indices(record.group, len(data), len(first))]
+        return GroupedPosterior(self.posterior(record.inner, groups), data, leader)
 
     def _link(self, record: schema.Link, below: Levels) -> Link:
         _require(set(record.parents) <= {level.source for level in below}, "links")
@@ -256,6 +280,7 @@ class _Reader:
             ),
             None if record.trace is None else self._array(record.trace, None),
             record.solver,
+            tuple(Member(each.formula, each.is_logarithmic, each.weight) for each in record.members),
         )
 
     def output(self, record: schema.Output) -> Output:

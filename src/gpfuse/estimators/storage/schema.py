@@ -155,13 +155,35 @@ class Mixture(Record, tag="mixture"):
     reduced_weights: list[float] | None
 
 
-class Calibrated(Record, tag="calibrated"):
-    inner: "Posterior"
+class LocalCalibration(Record):
     coordinates: Coordinates
     scores: Array
     bandwidth: float
     shrinkage: float
     tail: float
+
+
+class Calibrated(Record, tag="calibrated"):
+    inner: "Posterior"
+    local: LocalCalibration | None
+    scale: float = 1.0
+    held_out: Array | None = None
+
+
+class Transformed(Record, tag="transformed"):
+    inner: "Posterior"
+    origin: float | None
+    top: float | None
+    low: float | None
+    high: float | None
+
+
+class Grouped(Record, tag="grouped"):
+    inner: "Posterior"
+    group: Array
+    first: Array
+    y: Array
+    known_variance: Array | None
 
 
 class Difference(Record):
@@ -193,7 +215,7 @@ class Offset(Record, tag="offset"):
     offsets: list[float]
 
 
-Posterior = Exact | Vecchia | Inducing | Mixture | Calibrated | Recursive | Offset
+Posterior = Exact | Vecchia | Inducing | Mixture | Calibrated | Recursive | Offset | Transformed | Grouped
 
 # Kernels and the other options, in the user's terms.
 
@@ -300,6 +322,8 @@ class Options(Record):
     target: Label
     structure: str
     order: list[Label] | None
+    transform: str | None = "auto"
+    output_range: tuple[int | float | None, int | float | None] | None = None
 
 
 # The model.
@@ -327,6 +351,12 @@ class Ranked(Record):
     evidence: float | None
 
 
+class Member(Record):
+    formula: str
+    is_logarithmic: bool
+    weight: float
+
+
 class Description(Record):
     kernel: Kernel | None
     mean: str
@@ -337,6 +367,7 @@ class Description(Record):
     ranking: list[Ranked]
     trace: Array | None
     solver: str
+    members: tuple[Member, ...] = ()
 
 
 class Output(Record):

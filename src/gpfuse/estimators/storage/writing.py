@@ -15,13 +15,15 @@ from gpfuse.kernels.compiled import CompiledModel, Table
 from gpfuse.kernels.custom import UserFunction
 from gpfuse.kernels.noise import Autocovariance
 from gpfuse.numerics.layout import GATE, MAP_NAMES, MASK, NONE, PROFILE_NAMES, TABLE, Layout
-from gpfuse.solvers.calibration import CalibratedPosterior
+from gpfuse.solvers.calibration import CalibratedPosterior, Calibration
 from gpfuse.solvers.coordinates import Coordinates
 from gpfuse.solvers.exact import ExactPosterior
 from gpfuse.solvers.inducing import InducingPosterior
 from gpfuse.solvers.mixture import Mixture
 from gpfuse.solvers.offset import OffsetPosterior
 from gpfuse.solvers.recursive import Level, RecursivePosterior
+from gpfuse.solvers.repeats import GroupedPosterior
+from gpfuse.solvers.transformed import TransformedPosterior
 from gpfuse.solvers.vecchia import VecchiaPosterior
 
 
@@ -145,16 +147,25 @@ class _Writer:
         reduced = None if posterior.reduced_weights is None else posterior.reduced_weights.tolist()
         return schema.Mixture([member.write(self) for member in posterior.members], posterior.weights.tolist(), reduced)
 
+    def _local(self, local: Calibration) -> schema.LocalCalibration:
+        coordinates, scores = self._coordinates(local.coordinates), self.numbers.add(local.scores)
+        return schema.LocalCalibration(coordinates, scores, local.bandwidth, float(local.shrinkage), local.tail)
+
     def calibrated(self, posterior: CalibratedPosterior) -> schema.Calibrated:
-        calibration = posterior.calibration
-        return schema.Calibrated(
-            posterior.inner.write(self),
-            self._coordinates(calibration.coordinates),
-            self.numbers.add(calibration.scores),
-            calibration.bandwidth,
-            float(calibration.shrinkage),
-            calibration.tail,
-        )
+        local = None if posterior.calibration is None else self._local(posterior.calibration)
+        inner = posterior.inner.write(self)
+        return schema.Calibrated(inner, local, posterior.scale, self._optional(posterior.held_out))
+
+    def transformed(self, posterior: TransformedPosterior) -> schema.Transformed:
+        each = posterior.transform  # an infinite limit is written as null
+        return schema.Transformed(posterior.inner.write(self), each.origin, each.top, each.low, each.high)
+
+    def grouped(self, posterior: GroupedPosterior) -> schema.Grouped:
+        groups, is_leader = posterior.inner.data, posterior.data.row == posterior.leader
+        first = np.empty(len(groups))
+        first[posterior.group[is_leader]] = np.flatnonzero(is_leader)
+        group, firsts, y = (self.numbers.add(each) for each in (posterior.group, first, groups.y))
+        return schema.Grouped(posterior.inner.write(self), group, firsts, y, self._optional(groups.known_variance))
 
     def _level(self, level: Level) -> schema.Level:
         link, data, record = level.link, level.posterior.data, None
@@ -190,6 +201,7 @@ class _Writer:
             [schema.Ranked(*each) for each in description.ranking],
             self._optional(description.trace),
             description.solver,
+            tuple(schema.Member(*each) for each in description.members),
         )
 
     def output(self, output: Output, rows: np.ndarray) -> schema.Output:

@@ -1,0 +1,94 @@
+"""A posterior that has seen each group of repeated rows as one row; `fitting.repeats` makes the groups."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpfuse.arrays import Array, Indices
+from gpfuse.data.dataset import ALL, Dataset, Points, Rows
+from gpfuse.data.inputs import Domain
+from gpfuse.intervals import Support
+from gpfuse.solvers.posterior import Diagnostics, Posterior, Predictive, Writer
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedPosterior(Posterior):
+    inner: Posterior
+    """It has one row for each group, which is one of the group's rows but for its y and its known variance."""
+    data: Dataset
+    leader: Indices
+    """For each row, the `row` that stands for its group."""
+
+    @cached_property
+    def group(self) -> Indices:
+        """Each row's position in the inner posterior's data."""
+        rows = self.inner.data.row
+        assert rows is not None
+        order = np.argsort(rows)
+        return order[np.searchsorted(rows[order], self.leader)]
+
+    @property
+    def domain(self) -> Domain:
+        return self.inner.domain
+
+    @property
+    def width(self) -> int:
+        return self.inner.width
+
+    @property
+    def support(self) -> Support:
+        return self.inner.support
+
+    @property
+    def suits_threads(self) -> bool:
+        return self.inner.suits_threads
+
+    @property
+    def has_fixed_covariances(self) -> bool:
+        return self.inner.has_fixed_covariances
+
+    def at(self, points: Points) -> Predictive:
+        return self.inner.at(points)
+
+    def moments(self, points: Points, with_variance: bool = True) -> Array:
+        return self.inner.moments(points, with_variance)
+
+    def noisy_moments(self, points: Points) -> Array:
+        return self.inner.noisy_moments(points)
+
+    def gradients(self, points: Points, with_variance: bool = True) -> Array:
+        return self.inner.gradients(points, with_variance)
+
+    def noise(self, points: Points) -> Array:
+        return self.inner.noise(points)
+
+    def sample(self, points: Points, count: int, rng: np.random.Generator) -> Array:
+        return self.inner.sample(points, count, rng)
+
+    def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
+        """A row's whole group is left out with it. One row scatters more than the group's mean does."""
+        groups, each = np.unique(self.group[rows], return_inverse=True)
+        mean, variance = self.inner.leave_one_out(groups)
+        known = self.inner.data.known_variance
+        if known is not None:
+            variance = variance + np.nan_to_num(known[groups]) * (np.bincount(self.group)[groups] - 1)
+        return mean[each], variance[each]
+
+    def condition(self, new: Dataset) -> Posterior:
+        if new.row is None:  # imagined rows, as in a search
+            return self.inner.condition(new)
+        return GroupedPosterior(self.inner.condition(new), self.data.plus(new), np.r_[self.leader, new.row])
+
+    def with_data(self, data: Dataset) -> Posterior:
+        return self.inner.with_data(data)
+
+    def prior(self) -> Posterior:
+        return self.inner.prior()
+
+    def diagnostics(self) -> Diagnostics:
+        return self.inner.diagnostics()
+
+    def write(self, writer: Writer) -> Any:
+        return writer.grouped(self)
