@@ -11,6 +11,7 @@ The same held-out errors then calibrate the mixture's variance, and are the accu
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ from gpfuse.kernels.model import Model
 from gpfuse.numerics.threads import threads_for
 from gpfuse.solvers.calibration import cross_validated
 from gpfuse.solvers.exact import ExactLikelihood
-from gpfuse.solvers.mixture import Mixture, pooled
+from gpfuse.solvers.mixture import Mixture, pooled, probe_points
 
 # With fewer rows than the first, or than the second for each input, folds say little and hyperparameters are sampled.
 # With more than the third, one point estimate does as well at a fraction of the cost.
@@ -44,6 +45,8 @@ _HOPELESS_TRANSFORM = 0.5
 # A lighter member would only cost time.
 _LEAST_WEIGHT = 0.04
 _WEIGHT_STEPS = 40
+# As a multiple of the members' typical standard deviation, in and just beyond the data's ranges.
+_WILD_WIDTH = 5.0
 # A design is a grid if it has this share of all the combinations of its inputs' levels.
 _FULL_GRID = 0.9
 
@@ -91,9 +94,9 @@ def fit_stack(spec: ModelSpec, data: Dataset) -> FitResult | None:
                 entrants.append(_Candidate(scale, tuned, scale.moments_in_users_units(*held_out)))
     if not entrants:
         return None
-    weights = _weights(np.array([each.held_out for each in entrants]), data.y)
-    kept = [at for at in np.argsort(-weights, kind="stable") if weights[at] >= _LEAST_WEIGHT]
-    members, weights = [entrants[at] for at in kept], weights[kept] / weights[kept].sum()
+    members, weights = _weighed(entrants, data.y)
+    if not (is_tame := _is_tame(members, weights, data)).all():
+        members, weights = _weighed(list(compress(members, is_tame)), data.y)
 
     # It is described by the search's winner, under the transform that has most of the weight.
     shares = [sum(w for each, w in zip(members, weights, strict=True) if each.scale is scale) for scale in scales]
@@ -111,6 +114,21 @@ def fit_stack(spec: ModelSpec, data: Dataset) -> FitResult | None:
         found.log_likelihood + scale.log_jacobian,
         found.evidence + scale.log_jacobian,
     )
+
+
+def _weighed(entrants: list[_Candidate], y: Array) -> tuple[list[_Candidate], Array]:
+    """Those that deserve a place, the heaviest first, and their weights."""
+    weights = _weights(np.array([each.held_out for each in entrants]), y)
+    kept = [at for at in np.argsort(-weights, kind="stable") if weights[at] >= _LEAST_WEIGHT]
+    return [entrants[at] for at in kept], weights[kept] / weights[kept].sum()
+
+
+def _is_tame(members: list[_Candidate], weights: Array, data: Dataset) -> np.ndarray:
+    """Held-out rows do not show a member whose error bars explode at the edges, which would swamp the others'."""
+    probes = probe_points(members[0].tuned.model.domain, data)
+    moments = [each.scale.moments_in_users_units(*each.tuned.posterior.predict(probes, noisy=True)) for each in members]
+    widths = np.sqrt(np.array(moments)[:, 1]).mean(axis=1)
+    return widths <= _WILD_WIDTH * np.exp(weights @ np.log(widths + 1e-300))
 
 
 def _without_outliers(spec: ModelSpec, data: Dataset) -> tuple[Dataset, list[Scale]]:
