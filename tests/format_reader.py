@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, cholesky, solve_discrete_lyapunov, solve_triangular
 from scipy.spatial.distance import cdist
+from scipy.special import expit
 
 LEAST_WARP = 1e-5
 MOST_REPAIRED_ROWS = 1000
@@ -194,6 +195,11 @@ class Prior:
                 a = durbin_levinson(np.tanh(self.values(factor["autoregressive"])))
                 b = -durbin_levinson(-np.tanh(self.values(factor["moving_average"])))
                 return autocovariance(a, b, np.abs(A.step[:, None] - B.step))
+            case "sigmoid":
+                w, b = self.values(factor["direction"]), self.parameters[factor["offset"]]
+                u, v = ((rows.X[:, factor["columns"]] - factor["middles"]) / factor["spans"] for rows in (A, B))
+                s = np.exp(self.parameters[factor["log_sharpness"]])
+                return np.outer(*(expit(s * (each @ w / np.linalg.norm(w) - b)) for each in (u, v)))
             case "propagated":
                 return self.link.error_covariance(A, B)
         raise ValueError(f"There is no factor of type {factor['type']}.")
@@ -383,7 +389,7 @@ class Transformed:
         if self.origin is not None:
             height = np.minimum(data.y, self.top) - self.origin
             z = np.log(height) + np.maximum(data.y - self.top, 0) / height
-            data = replace(data, y=z, known_variance=data.known_variance / height**2)
+            data = replace(data, y=z, known_variance=np.log1p(data.known_variance / height**2))
         self.inner = file.posterior(record["inner"], data, link)
 
     def h(self, z):

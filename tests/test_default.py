@@ -96,6 +96,26 @@ def test_the_band_between_two_levels_admits_curvature(rows):
     assert gp.predict([[0.5, 1.0]], return_std=True)[1] < 0.1 * std.min()
 
 
+@pytest.mark.parametrize("shape", [np.abs, lambda across: 1.0 * (across > 0)], ids=["kink", "step"])
+def test_a_kink_or_step_at_an_angle_is_found(shape):
+    def truth(X):
+        return shape(0.6 * X[:, 0] + 0.8 * X[:, 1] - 0.8) + np.cos(3 * X[:, 0])
+
+    Z, ratios = points(1000, seed=99), []
+    for seed in range(5):
+        X = points(100, seed=seed)
+        default, plain = (np.abs(gp.fit(X, truth(X)).predict(Z) - truth(Z)) for gp in (gf.GP(), gf.GP(k.Matern52())))
+        ratios.append(default.mean() / plain.mean())
+    assert stats.gmean(ratios) < 0.6
+
+
+def test_the_mean_follows_a_stall():
+    angle = np.repeat(np.r_[-4:17:1.5, 18, 19], 3) + 0.05 * noise(48)
+    lift = np.where(angle < 17, 0.1 * angle + 0.005 * noise(48, 1), 1.1 + 0.08 * noise(48, 2))
+    mean = gf.GP().fit(angle[:, None], lift).predict(np.linspace(18, 19, 11)[:, None])
+    assert (np.abs(mean - 1.1) < 0.25).all()
+
+
 # Transforms and ranges.
 
 
@@ -202,6 +222,34 @@ def test_rows_that_are_entered_twice_count_once(rows):
     assert not len(gp.outliers_)
 
 
+def test_equal_values_among_true_repeats_all_count():
+    x = np.repeat(np.linspace(0, 1, 12), 4)[:, None]
+    assert gf.GP().fit(x, np.tile([0, 0, 0, 1.0], 12)).predict([[0.5]]) == pytest.approx(0.25, abs=0.02)
+
+
+@pytest.mark.parametrize("wrong", [-999, 50])
+def test_an_outlier_among_many_repeats_is_set_aside(wrong):
+    x = np.repeat(np.linspace(0, 1, 12), 10)[:, None]
+    gp = gf.GP().fit(x, np.where(np.arange(120) == 45, wrong, np.sin(6 * x[:, 0]) + 0.1 * noise(120)))
+    assert gp.outliers_.tolist() == [45]
+    assert gp.noise_std_ == pytest.approx(0.1, rel=0.25)
+
+
+@pytest.mark.parametrize("transform", ["auto", "log"])
+def test_many_repeats_keep_noise_that_grows_with_the_output(transform):
+    x = np.repeat(np.linspace(0, 1, 12), 10)[:, None]
+    gp = gf.GP(transform=transform).fit(x, np.exp(6 * x[:, 0] + 0.2 * noise(120)))
+    np.testing.assert_allclose(np.ravel(gp.predict_interval([[0.0]], noisy=True)), np.exp([-0.4, 0.4]), rtol=0.2)
+
+
+@pytest.mark.parametrize(("rows", "markers"), [(15, 1), (100, 10), (450, 5)])
+def test_nines_are_markers_even_when_they_are_not_far_off(rows, markers):
+    X = points(rows)
+    gp = gf.GP().fit(X, np.where(np.arange(rows) < markers, -999, 50 * decay(X) * np.exp(0.1 * noise(rows))))
+    assert gp.outliers_.tolist() == list(range(markers))
+    assert "logarithm" in gp.summary()
+
+
 def test_many_repeats_are_as_good_as_their_means():
     X, Z = points(30), points(200, seed=1)
     y = wave(X)[:, None] + 0.3 * noise(12_000).reshape(30, 400)
@@ -211,6 +259,7 @@ def test_many_repeats_are_as_good_as_their_means():
     assert gp.noise_std_ == pytest.approx(0.3, rel=0.03)
     mean, std = gp.leave_one_out()
     assert np.std((y.ravel() - mean) / std) == pytest.approx(1, abs=0.05)
+    assert "(from the repeats)" in gp.summary()
     assert len(gp.condition(Z[:2], wave(Z[:2])).leave_one_out()[0]) == 12_002
 
 

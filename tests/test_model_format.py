@@ -57,6 +57,13 @@ def with_a_stack():
     return gf.GP().fit(X, np.exp(y) + 3 * X[:, 0] ** 2)
 
 
+def with_two_regimes():
+    X, y = wavy(60, noise=0.02)
+    gp = gf.GP().fit(X, y + 3 * (X[:, 0] + 0.05 * X[:, 1] > np.median(X[:, 0] + 0.05 * X[:, 1])))
+    assert "Gate" in gp.summary()
+    return gp
+
+
 def with_a_logarithm_and_a_range():
     return gf.GP(Matern52(), transform="log", output_range=(None, 6)).fit(*wavy(20), y_std=0.05)
 
@@ -72,6 +79,7 @@ FITS = {
     "gaps-in-time": with_gaps_in_time,
     "unsampled-middle-source": with_unsampled_middle_source,
     "tied-neighbours": with_tied_neighbours,
+    "regimes": with_two_regimes,
     "stack": with_a_stack,
     "logarithm": with_a_logarithm_and_a_range,
     "repeats": with_repeats,

@@ -172,19 +172,20 @@ def test_sampling_does_not_lose_a_sharp_optimum():
     assert relative_error(gf.GP().fit(X[:60], y[:60]).predict(X[60:]), y[60:]) < 0.003
 
 
-def test_error_bars_widen_near_a_kink():
+@pytest.mark.parametrize(("rows", "reason"), [(120, "Gate"), (410, "times as wide")])
+def test_error_bars_widen_near_a_kink(rows, reason):
     def kinked(X):
         return np.abs(X[:, 0] + 0.5 * X[:, 1] - 0.7) + np.sin(2 * X[:, 1])
 
     held = []
     for seed in range(5):
-        X, Z = np.split(np.random.default_rng(seed).random((3120, 2)), [120])
+        X, Z = np.split(np.random.default_rng(seed).random((3000 + rows, 2)), [rows])
         near, gp = Z[np.abs(Z[:, 0] + 0.5 * Z[:, 1] - 0.7) < 0.05], gf.GP().fit(X, kinked(X))
         own = gf.GP(gp.kernel_).fit(X, kinked(X))
         held.append([coverage(model, near, kinked(near)) for model in (gp, own)])
     widened, plain = np.mean(held, axis=0)
     assert widened > 1.5 * plain
-    assert "times as wide" in gp.summary()
+    assert reason in gp.summary()
 
 
 def test_a_right_model_is_seldom_widened():
@@ -202,12 +203,13 @@ def test_a_few_members_predict_as_the_whole_mixture_does(seed):
     assert np.sqrt(np.mean((np.sqrt(variance / exact_variance) - 1) ** 2)) < 0.1
 
 
-def test_a_quadratic_on_a_coarse_grid_is_found():
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+def test_a_quadratic_on_a_coarse_grid_is_found(unit):
     def truth(X):
         return 5 + X[:, 0] ** 2 + (2 * X[:, 0] + 1) * X[:, 1]
 
     X = np.array([(a, b) for a in np.linspace(0, 2, 5) for b in (-3, -1, 1, 3)])
     between = np.array([[0.2, 0.0], [1.3, 2.0], [1.9, -2.1]])
-    mean, std = gf.GP().fit(X, truth(X)).predict(between, return_std=True)
+    mean, std = np.divide(gf.GP().fit(X, unit * truth(X)).predict(between, return_std=True), unit)
     np.testing.assert_allclose(mean, truth(between), atol=1e-4)
     assert std.max() < 1e-3

@@ -1,6 +1,7 @@
 """What a fit learned and how well it predicts, in a dozen lines and in the user's units."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -19,7 +20,8 @@ from gpfuse.solvers.posterior import LinkDiagnostics
 
 # An input is listed if it has this share of the effects.
 _MATTERS = 0.01
-_RUNNERS_UP, _LONGEST_FORMULA = 3, 32
+_RUNNERS_UP = 3
+_TERMS_BY_INPUT = re.compile(r"( \+ Matern52\([^()]*\)){2,}")
 # The noise is given as a range if it varies by this factor over a sample of the rows.
 _VISIBLE_RANGE, _SAMPLED_ROWS = 1.05, 2000
 # A part of a link is named if it is more probable than not, and with its odds unless those round to 100%.
@@ -89,16 +91,17 @@ def _transform_text(logarithmic_share: float, support: Support) -> str:
 
 
 def _member_text(member: Member) -> str:
-    formula = member.formula if len(member.formula) <= _LONGEST_FORMULA else member.formula[:_LONGEST_FORMULA] + "…"
+    formula = _TERMS_BY_INPUT.sub(" + a term for each input", member.formula)
     return f"{member.weight:.0%} {formula}" + (" of the logarithm" if member.is_logarithmic else "")
 
 
-def _noise_text(output: Output, source: int) -> str:
+def _noise_text(model: FittedModel, output: Output, source: int) -> str:
     description, own = output.descriptions[source], output.posterior.data.of_source(source)
     std = np.sqrt(output.posterior.noise(own.take(np.arange(0, len(own), 1 + len(own) // _SAMPLED_ROWS))))
     size = f"{std.min():.3g} to {std.max():.3g}" if std.max() > _VISIBLE_RANGE * std.min() else f"{std.mean():.3g}"
     if isinstance(description.noise, Known):
-        return f"{size} (given)"
+        is_given = model.spec.sources[source].noise is not None or own.known_variance is not None
+        return f"{size} (given)" if is_given else f"{size} (from the repeats)"
     if description.arma is not None:
         a, b = (np.round(coefficients, 3).tolist() for coefficients in description.arma)
         return f"{size}, ARMA with a = {a} and b = {b}"
@@ -134,7 +137,7 @@ def _model_facts(model: FittedModel, output: Output, name_row: RowNamer) -> Iter
     yield "Runners-up (log evidence)", _runners_up_text(cheapest)
     yield "Stacked models", "; ".join(map(_member_text, cheapest.members))
     yield "Solver", cheapest.solver
-    noises = [_noise_text(output, source) for source in range(len(labels))]
+    noises = [_noise_text(model, output, source) for source in range(len(labels))]
     yield "Noise (std)", "; ".join(map("{} {}".format, labels, noises)) if model.target else noises[0]
     if diagnostics.largest_inflation > 1:
         inflation = f"up to {diagnostics.largest_inflation:.1f} times as wide as elsewhere"

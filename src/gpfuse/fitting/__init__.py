@@ -3,6 +3,7 @@
 spec                 what is asked for, and what comes back
 pipeline             `fit`: transforms, offsets, and the choice among the ways below
 transforms           the logarithm of the output, and its range
+regimes              one of those models: two regimes on the sides of a plane
 repeats              rows at one point, summed up
 stacking             the default for one source: unlike models, weighted by cross-validation
 exact, large         one source: with the exact solver, or with an approximation

@@ -178,7 +178,7 @@ class KernelSearch:
         if self._residual(basis) < _LINEAR_RESIDUAL * error:
             self._consider(replace(parent.model, kernel=Linear(), mean="constant"), parent, 0, margin=0)
         elif self._quadratic_residual(basis) < _QUADRATIC_RESIDUAL * error:
-            quadratic = (Constant(Fixed(1.0)) + Linear(variance=Fixed(1.0))) * (Constant() + Linear())
+            quadratic = (Constant() + Linear()) * (Constant(Fixed(1.0)) + Linear(variance=Fixed(1.0)))
             self._consider(replace(parent.model, kernel=quadratic, mean="constant"), parent, 0)
 
     def _quadratic_residual(self, linear_basis: Array) -> float:

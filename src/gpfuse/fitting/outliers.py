@@ -31,36 +31,43 @@ _GAP = 2.0
 # In ranges of the other rows: the error beyond which a row is an outlier wherever it lies, and the same where the
 # data already climb steeply towards it, as to a pole.
 _GROSS, _GROSS_ON_A_CLIMB = 3, 30
-# Markers of failed runs are at most one in so many rows, and this many times as far from the median as any other value.
-_ROWS_PER_MARKER, _MARKER_GAP, _MOST_MARKERS = 4, 30, 2000
-_NINES = 10.0 ** np.arange(2, 10) - 1
+# Markers of failed runs are at most one in so many rows. Unless they are nines, they are this many times as far from
+# the median as any other value.
+_ROWS_PER_MARKER, _MARKER_GAP = 4, 30
+_NINES = 10.0 ** np.arange(3, 10) - 1
 
 
 def without_markers(spec: ModelSpec, data: Dataset) -> Dataset:
-    """Without several values such as −999, which hide each other from `without_outliers`.
-
-    They are a minority, far beyond all the rest. Unless they are all nines, they must also be one value, and be
-    scattered: a region of them may be real.
-    """
+    """Without values such as −999 that mark failed runs. Several hide each other from `without_outliers`."""
     for source, own_spec in enumerate(spec.sources):
-        if not own_spec.checks_outliers or len(rows := np.flatnonzero(data.source == source)) < _FEWEST_ROWS:
-            continue
-        distances = np.abs(data.y[rows] - median(data.y[rows]))
-        ranked = np.sort(distances)[::-1][: min(len(rows) // _ROWS_PER_MARKER, _MOST_MARKERS) + 1]
-        jumps = np.flatnonzero((ranked[:-1] > _MARKER_GAP * ranked[1:]) & (ranked[1:] > 0))
-        if not len(jumps) or not jumps[-1]:
-            continue
-        is_far = distances >= ranked[jumps[-1]]
-        is_nines = np.isin(np.abs(data.y[rows[is_far]]), _NINES).all()
-        is_one_value = not np.ptp(data.y[rows[is_far]])
-        if is_nines or (is_one_value and _is_scattered(Domain(spec.inputs, 1.0).unit_cube(data.X[rows]), is_far)):
-            data = data.take(np.delete(np.arange(len(data)), rows[is_far]))
+        if own_spec.checks_outliers and len(rows := np.flatnonzero(data.source == source)) >= _FEWEST_ROWS:
+            is_marker = _nines(data.y[rows]) | _repeated_extreme(spec, data.X[rows], data.y[rows])
+            if 0 < _ROWS_PER_MARKER * is_marker.sum() <= len(rows):
+                data = data.take(np.delete(np.arange(len(data)), rows[is_marker]))
     return data
+
+
+def _nines(y: Array) -> np.ndarray:
+    """Those that lie beyond the other values by more than their whole range."""
+    is_nines = (np.abs(y)[:, None] == _NINES).any(axis=1)
+    others = y[~is_nines]
+    if not len(others) or not (extent := np.ptp(others)):
+        return np.zeros(len(y), dtype=bool)
+    return is_nines & ((y < others.min() - extent) | (y > others.max() + extent))
+
+
+def _repeated_extreme(spec: ModelSpec, X: Array, y: Array) -> np.ndarray:
+    """One value, far beyond the rest, in scattered rows. A region of it may be real."""
+    distances = np.abs(y - median(y))
+    is_extreme = y == y[distances.argmax()]
+    rest = distances[~is_extreme].max(initial=0.0)
+    is_far = is_extreme.sum() > 1 and 0 < _MARKER_GAP * rest < distances.max()
+    return is_extreme & (is_far and _is_scattered(Domain(spec.inputs, 1.0).unit_cube(X), is_extreme))
 
 
 def _is_scattered(cube: Array, is_chosen: np.ndarray) -> bool:
     """Whether fewer than half of the chosen rows have a nearest neighbour that is chosen too."""
-    chosen = np.flatnonzero(is_chosen)
+    chosen = np.flatnonzero(is_chosen)[:_MOST_SUSPECTS]
     nearest, squared_distance = np.empty(len(chosen), np.int64), np.empty(len(chosen))
     nearest_others(cube.T.copy(), chosen, nearest, squared_distance)
     return bool(is_chosen[nearest].mean() < 0.5)

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
-from gpfuse.arrays import Indices
+from gpfuse.arrays import Array, Indices
 from gpfuse.data import Dataset
 from gpfuse.data.dataset import point_keys
 from gpfuse.fitting.spec import ModelSpec
@@ -20,8 +21,7 @@ from gpfuse.solvers.repeats import GroupedPosterior
 # A source's repeats are summed up if its points have this many on average, and if they give its noise to a tenth.
 # Fewer cost little, and the fit then learns the noise with the rest.
 _REPEATS_PER_POINT, _FEWEST_DEGREES_OF_FREEDOM = 5, 50
-# A point's own variance is drawn to the pooled one, as if by so many further repeats.
-_POOLED_REPEATS = 10
+_SIGNIFICANCE = 1e-3
 
 
 class Groups(NamedTuple):
@@ -55,21 +55,19 @@ def grouped(spec: ModelSpec, data: Dataset) -> Groups | None:
     same_point = _first_of_each(point_keys(np.c_[data.X, data.source]))
     if (same_point == np.arange(len(data))).all():
         return None
-    first = _first_of_each(point_keys(np.c_[same_point, data.y]))
-    y, variance, sources = data.y.copy(), np.full(len(data), np.nan), list(spec.sources)
-
-    counts = np.bincount(same_point)[same_point]
-    means = np.bincount(same_point, data.y)[same_point] / counts
-    squares = (data.y - means) ** 2
+    first, y, variance, sources = np.arange(len(data)), data.y.copy(), np.full(len(data), np.nan), list(spec.sources)
     for source in np.unique(data.source).tolist():
         own = data.source == source
-        rows, points = own.sum(), len(np.unique(same_point[own]))
-        is_many = rows >= _REPEATS_PER_POINT * points and rows - points >= _FEWEST_DEGREES_OF_FREEDOM
-        if is_many and (first[own] != same_point[own]).any():
-            pooled = squares[own].sum() / (rows - points)
-            scatter = np.bincount(same_point, squares)[same_point] + _POOLED_REPEATS * pooled
-            first[own], y[own] = same_point[own], means[own]
-            variance[own] = (scatter / (counts - 1 + _POOLED_REPEATS) / counts)[own]
+        if (data.y == data.y[same_point])[own].all():  # otherwise equal values may be chance, as in counts
+            first[own] = same_point[own]
+            continue
+        group = np.unique(same_point[own], return_inverse=True)[1]
+        counts = np.bincount(group)
+        means = np.bincount(group, data.y[own]) / counts
+        squares = np.bincount(group, (data.y[own] - means[group]) ** 2).astype(float)
+        if spec.transform != "log" and _are_many_and_alike(counts, squares):
+            pooled = squares.sum() / (counts - 1).sum()
+            first[own], y[own], variance[own] = same_point[own], means[group], pooled / counts[group]
             sources[source] = replace(sources[source], noise=Known(float(pooled**0.5)))
 
     is_first = first == np.arange(len(data))
@@ -77,3 +75,16 @@ def grouped(spec: ModelSpec, data: Dataset) -> Groups | None:
         return None
     summary = data.changed(y=y, known_variance=None if np.isnan(variance).all() else variance)
     return Groups(replace(spec, sources=tuple(sources)), summary.take(is_first), data.row[first])
+
+
+def _are_many_and_alike(counts: Indices, squares: Array) -> bool:
+    """Whether one variance fits every point's sum of squares, by Bartlett's test.
+
+    If not, the rows have an outlier, or noise that varies or wants a logarithm, and the fit must see them all.
+    """
+    freedoms, squares = counts[counts > 1] - 1, squares[counts > 1]
+    if counts.mean() < _REPEATS_PER_POINT or freedoms.sum() < _FEWEST_DEGREES_OF_FREEDOM or not squares.all():
+        return False
+    statistic = freedoms @ np.log(squares.sum() / freedoms.sum() / (squares / freedoms))
+    statistic /= 1 + np.mean(1 / freedoms) / 3
+    return bool(statistic < chdtri(max(len(freedoms) - 1, 1), _SIGNIFICANCE))

@@ -25,10 +25,11 @@ from gpfuse.errors import InputError
 from gpfuse.fitting.exact import at_point, described
 from gpfuse.fitting.kernel_search import MOST_ADDITIVE_INPUTS, KernelSearch
 from gpfuse.fitting.outliers import without_outliers
+from gpfuse.fitting.regimes import has_regimes, two_regimes
 from gpfuse.fitting.spec import FitResult, Member, ModelSpec, Ranked
 from gpfuse.fitting.transforms import Scale, candidates
 from gpfuse.inference import Tuned, tune
-from gpfuse.kernels import Exponential, Kernel, Matern52, Periodic, Prior, priors
+from gpfuse.kernels import Exponential, Kernel, Matern52, Prior, priors
 from gpfuse.kernels.compiled import Covariance
 from gpfuse.kernels.model import Model
 from gpfuse.numerics.threads import threads_for
@@ -40,11 +41,16 @@ from gpfuse.solvers.mixture import Mixture, pooled, probe_points
 # With more than the third, one point estimate does as well at a fraction of the cost.
 _FEWEST_ROWS, _FEWEST_ROWS_PER_INPUT, _MOST_ROWS = 20, 3, 400
 _FOLDS = 5
+# A longer period may only be imitating a step.
+_FEWEST_CYCLES = 2.0
 # In log evidence for each row. A transform that starts this far behind gets no candidates.
 _HOPELESS_TRANSFORM = 0.5
 # A lighter member would only cost time.
 _LEAST_WEIGHT = 0.04
 _WEIGHT_STEPS = 40
+# A model of two regimes is sure of its plane. The smooth first model keeps this weight beside it, and their
+# disagreement there stands for the uncertainty of the plane.
+_SMOOTH_WEIGHT = 0.1
 # As a multiple of the members' typical standard deviation, in and just beyond the data's ranges.
 _WILD_WIDTH = 5.0
 # A design is a grid if it has this share of all the combinations of its inputs' levels.
@@ -66,6 +72,11 @@ class _Candidate(NamedTuple):
     held_out: Array
     """The moments of each row's measurement, in the user's units, from a fit that never saw it."""
 
+    @property
+    def is_first(self) -> bool:
+        """Whether it is the plain, smooth model from which the others started."""
+        return self.tuned is self.scale.first
+
 
 class _Fold(NamedTuple):
     is_held_out: np.ndarray
@@ -83,7 +94,7 @@ def fit_stack(spec: ModelSpec, data: Dataset) -> FitResult | None:
     scales = [scale for scale in scales if scale.evidence > leader - _HOPELESS_TRANSFORM * len(data)]
     searches = [KernelSearch(source_spec, scale.first).run() for scale in scales]
     winner = max(zip(scales, searches, strict=True), key=lambda pair: pair[1][0].evidence + pair[0].log_jacobian)[1][0]
-    if any(isinstance(leaf, Periodic) for leaf in winner.model.kernel.leaves()):
+    if _is_cyclic(winner):
         return None
 
     folds, entrants = _folds(spec.inputs, data), []
@@ -116,9 +127,18 @@ def fit_stack(spec: ModelSpec, data: Dataset) -> FitResult | None:
     )
 
 
+def _is_cyclic(found: Tuned) -> bool:
+    periods = [(found.model.parameters[at].input, math.exp(found.theta[at])) for at in found.model.positions("period")]
+    return any(each is not None and each.span >= _FEWEST_CYCLES * period for each, period in periods)
+
+
 def _weighed(entrants: list[_Candidate], y: Array) -> tuple[list[_Candidate], Array]:
     """Those that deserve a place, the heaviest first, and their weights."""
     weights = _weights(np.array([each.held_out for each in entrants]), y)
+    smooth = np.array([each.is_first for each in entrants])
+    gated = sum(weight for each, weight in zip(entrants, weights, strict=True) if has_regimes(each.tuned.model))
+    if smooth.any():
+        weights[smooth.argmax()] = max(weights[smooth.argmax()], _SMOOTH_WEIGHT * gated)
     kept = [at for at in np.argsort(-weights, kind="stable") if weights[at] >= _LEAST_WEIGHT]
     return [entrants[at] for at in kept], weights[kept] / weights[kept].sum()
 
@@ -128,7 +148,8 @@ def _is_tame(members: list[_Candidate], weights: Array, data: Dataset) -> np.nda
     probes = probe_points(members[0].tuned.model.domain, data)
     moments = [each.scale.moments_in_users_units(*each.tuned.posterior.predict(probes, noisy=True)) for each in members]
     widths = np.sqrt(np.array(moments)[:, 1]).mean(axis=1)
-    return widths <= _WILD_WIDTH * np.exp(weights @ np.log(widths + 1e-300))
+    is_narrow = widths <= _WILD_WIDTH * np.exp(weights @ np.log(widths + 1e-300))
+    return is_narrow | [each.is_first for each in members]
 
 
 def _without_outliers(spec: ModelSpec, data: Dataset) -> tuple[Dataset, list[Scale]]:
@@ -167,6 +188,8 @@ def _unlike_models(first: Tuned, tried: list[Tuned]) -> Iterator[Tuned]:
         interactions = Matern52(Prior(long_scales, 1.0), variance=Prior(0.1 * domain.output_variance, 2.0))
         additive = sum((Matern52(columns=[each.name], variance=share) for each in varying), start=interactions)
         yield tune(model(additive), first.data)
+    if regimes := two_regimes(first):
+        yield regimes
 
 
 def _folds(inputs: tuple[Input, ...], data: Dataset) -> list[_Fold]:

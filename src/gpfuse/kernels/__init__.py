@@ -3,6 +3,7 @@
 base         `Kernel`, and its sums and products
 standard     the built-in kernels
 custom       a kernel from a Python function
+gate         a change of regime across a plane
 noise        noise models, with ARMA's formulas in `arma`
 parameters   `Fixed`, `Bounded` and `Prior`, and the entries of θ that they become
 priors       every default prior, with its reason

@@ -37,6 +37,10 @@ BEND = DefaultPrior(2.0, 12.0, 12.0, is_log=False)
 LINK = DefaultPrior(3.0, 1e3, 1e3, is_log=False)
 # tanh⁻¹ of a partial autocorrelation; the limits stay just inside stationarity.
 PARTIAL_CORRELATION = DefaultPrior(1.0, 4.0, 4.0, is_log=False)
+# On the unit cube. A change of regime typically takes a tenth of the range, and may be a sheer step.
+SHARPNESS, TYPICAL_SHARPNESS = DefaultPrior(1.5, 3.0, 5.0), 30.0
+# The guess of its plane, from a stationary model's errors, is good to about this much.
+PLANE = DefaultPrior(0.3, 1.2, 1.2, is_log=False)
 # Nothing is known of a user's own parameter but that it is positive and roughly where they put it.
 CUSTOM = DefaultPrior(3.0, 12.0, 12.0)
 

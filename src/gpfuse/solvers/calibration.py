@@ -37,6 +37,8 @@ _WORTHWHILE_GAIN = 3.0
 # The scale goes this far from 1 to the mean held-out z², in which no row counts for more than the second number:
 # a few large errors are left to the local factor.
 _TRUST_IN_HELD_OUT, _LARGEST_SCORE = 0.5, 16.0
+# One row on the wrong side of a step may be off by thousands of deviations, which says little of its neighbours.
+_LARGEST_LOCAL_SCORE = 1e3
 # The candidates and their weights were chosen on the same rows, so the held-out errors are still a little small. The
 # variance grows by this much times inputs over rows, up to the second number.
 _SELECTION_EFFECT, _LARGEST_SELECTION_EFFECT = 4.0, 0.5
@@ -225,4 +227,9 @@ def cross_validated(posterior: Posterior, held_out: Array, kernel: Covariance) -
     inputs = sum(each.varies for each in posterior.domain.inputs)
     scale = 1 + _TRUST_IN_HELD_OUT * (float(np.minimum(scores, _LARGEST_SCORE).mean()) - 1)
     scale *= 1 + min(_SELECTION_EFFECT * inputs / len(scores), _LARGEST_SELECTION_EFFECT)
-    return CalibratedPosterior(posterior, _local_calibration(posterior, scores / scale, kernel), scale, held_out)
+    return CalibratedPosterior(
+        posterior,
+        _local_calibration(posterior, np.minimum(scores / scale, _LARGEST_LOCAL_SCORE), kernel),
+        scale,
+        held_out,
+    )

@@ -72,11 +72,11 @@ class Transform:
         return np.array([centre, np.maximum((above - below) / 4, least) ** 2])
 
     def applied_to(self, data: Dataset) -> Dataset:
-        """Known noise goes through the transform's tangent at each row."""
+        """Known noise becomes that of a log-normal variable with the row's own mean and variance."""
         y = self.forward(data.y)
-        if data.known_variance is None:
+        if data.known_variance is None or self.origin is None:
             return data.changed(y=y)
-        return data.changed(y=y, known_variance=data.known_variance * self.derivative(data.y) ** 2)
+        return data.changed(y=y, known_variance=np.log1p(data.known_variance * self.derivative(data.y) ** 2))
 
 
 IDENTITY = Transform()

@@ -20,6 +20,7 @@ from gpfuse.kernels import Noise
 from gpfuse.kernels.builder import Builder, Factor, Feature, Term
 from gpfuse.kernels.compiled import CompiledModel, LinkPart, NoiseBasis, NoiseTerm, PropagatedCovariance
 from gpfuse.kernels.custom import UserFunction
+from gpfuse.kernels.gate import Sigmoid
 from gpfuse.kernels.noise import Autocovariance, Known
 from gpfuse.numerics.layout import DOT, MAP_NAMES, NONE, PROFILE_NAMES
 from gpfuse.numerics.memory import require_memory
@@ -94,6 +95,11 @@ class _Compiler:
         if isinstance(record, schema.ArmaFactor):
             positions = self._consecutive(record.autoregressive + record.moving_average)
             return self._builder.table(Autocovariance(len(record.autoregressive)), positions)
+        if isinstance(record, schema.SigmoidFactor):
+            sizes = {len(each) for each in (record.columns, record.middles, record.spans, record.direction)}
+            _require(len(sizes) == 1 and max(record.columns) < width, "columns")
+            positions = self._consecutive([record.log_sharpness, record.offset, *record.direction])
+            return self._builder.table(Sigmoid(record.columns, record.middles, record.spans), positions)
         _require(self._columns > width, "links")
         return self._builder.table(PropagatedCovariance(), [])
 

@@ -73,11 +73,20 @@ class ArmaFactor(Record, tag="arma"):
     moving_average: list[str]
 
 
+class SigmoidFactor(Record, tag="sigmoid"):
+    columns: list[Count]
+    middles: list[float]
+    spans: list[float]
+    log_sharpness: str
+    offset: str
+    direction: list[str]
+
+
 class PropagatedFactor(Record, tag="propagated"):
     pass
 
 
-Factor = FeatureFactor | CustomFactor | ArmaFactor | PropagatedFactor
+Factor = FeatureFactor | CustomFactor | ArmaFactor | SigmoidFactor | PropagatedFactor
 
 
 class Term(Record):

@@ -13,6 +13,7 @@ from gpfuse.estimators.storage.options import OptionWriter
 from gpfuse.fitting.spec import SourceDescription
 from gpfuse.kernels.compiled import CompiledModel, Table
 from gpfuse.kernels.custom import UserFunction
+from gpfuse.kernels.gate import Sigmoid
 from gpfuse.kernels.noise import Autocovariance
 from gpfuse.numerics.layout import GATE, MAP_NAMES, MASK, NONE, PROFILE_NAMES, TABLE, Layout
 from gpfuse.solvers.calibration import CalibratedPosterior, Calibration
@@ -82,6 +83,8 @@ class _Writer:
             )
         if isinstance(factor, Autocovariance):
             return schema.ArmaFactor(own[: factor.p], own[factor.p :])
+        if isinstance(factor, Sigmoid):
+            return schema.SigmoidFactor(factor.columns, factor.middles, factor.spans, own[0], own[1], own[2:])
         return schema.PropagatedFactor()
 
     def _covariance(self, model: CompiledModel, names: list[str]) -> schema.Covariance:
