@@ -22,7 +22,7 @@ class Table(NamedTuple):
     only: dict | None = None
 
 
-DEVELOPMENT = (
+SIMULATORS = (
     Table("sim_truss", 6, "y_deflection y_weight", 60),
     Table("sim_heart_passive", 9, "y_Vmax_lv y_Vmax_la y_Eff_v y_Eff_a", 60),
     Table("sim_rod_ejection", 4, "max_power burst_width max_Tf avg_Tcool", 40),
@@ -30,7 +30,7 @@ DEVELOPMENT = (
     Table("grad_b777_engine", 3, "thrust sfc", 30),
     Table("grad_naca0012_su2", 18, "Lift Drag", 100),
 )
-HELD_OUT = (
+FURTHER = (
     Table("cal_al5083_sim", 11, "s104_v1 s105_v3 s106_v4", 80),
     Table("mf_plate_with_hole", 5, "stress f1", 30, {"mesh": "coarse", "split": "train"}),
     Table("mf_indentation", 3, "C_GPa dPdh WpWt", 25, {"source": "fem2d"}),
@@ -79,7 +79,7 @@ def _row(table, output, data):
 
 
 def run(data):
-    for title, tables in (("Development", DEVELOPMENT), ("Held-out", HELD_OUT)) if data else ():
+    for title, tables in (("Simulator", SIMULATORS), ("Further", FURTHER)) if data else ():
         rows = pd.DataFrame([_row(table, output, data) for table in tables for output in table.outputs.split()])
         show(f"{title} tables: CRPS over the output's spread, {DRAWS} draws", rows)
         print(f"\nThe ratio: {geometric_mean(rows.Ratio):.2f} in geometric mean, at worst {rows.Ratio.max():.2f}")
