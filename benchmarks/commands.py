@@ -67,7 +67,13 @@ def _commands(rows, folder):
                 gpfuse("predict gp.gpf points.csv -o out.csv"),
                 {"gpflash": script},
             )
-    for line in ("check gp.gpf runs.csv", "suggest gp.gpf -n 3", "sobol gp.gpf", "compare runs.csv", "report gp.gpf"):
+    for line in (
+        "check gp.gpf runs.csv",
+        "suggest gp.gpf -n 3",
+        "sobol gp.gpf",
+        f"compare runs.csv {COLUMNS}",
+        "report gp.gpf",
+    ):
         yield f"`{line.split()[0]}`", gpfuse(line), floor
     for command in ("ask", "status", "report"):
         yield f"`{command}`, a study", gpfuse(f"{command} study.toml"), floor

@@ -90,9 +90,11 @@ Setting: TypeAlias = Numbers | Fixed | Bounded | Prior | Sequence[Any] | None
 
 def spread_over(setting: Setting, count: int, name: str) -> list[Any]:
     """One setting for each of `count` parameters, from one for all or from a list."""
-    if setting is None:
-        return [None] * count
+    if setting is None or type(setting) is float:
+        return [setting] * count
     if isinstance(setting, Fixed | Bounded | Prior):
+        if all(type(field) is float for field in vars(setting).values()):  # the common case, made quick
+            return [setting] * count
         fields = [spread_over(field, count, name) for field in vars(setting).values()]
         return [type(setting)(*values) for values in zip(*fields, strict=True)]
     setting = setting.tolist() if isinstance(setting, np.ndarray) else setting

@@ -9,7 +9,6 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +71,13 @@ def _trial_from(row: Row) -> Trial:
     named["outputs"] = {name: float(value) for name, value in json.loads(named["outputs"]).items()}
     named["cost"] = float(named["cost"])
     return Trial(**named)
+
+
+def _with_own_dicts(trial: Trial) -> Trial:
+    """A copy that a caller may change. `dataclasses.replace` would take a twentieth of each proposal."""
+    copy = object.__new__(Trial)
+    vars(copy).update(vars(trial), params=dict(trial.params), outputs=dict(trial.outputs))
+    return copy
 
 
 class RunLog:
@@ -211,8 +217,7 @@ class RunLog:
                 if row not in self._parsed:
                     self._parsed[row] = self._parse(row)
             trials = [self._parsed[row] for row in rows]
-        # Callers get dicts of their own.
-        return [replace(trial, params=dict(trial.params), outputs=dict(trial.outputs)) for trial in trials]
+        return [_with_own_dicts(trial) for trial in trials]
 
     def trials(self) -> list[Trial]:
         """Every trial, in the order of their numbers. A user may have deleted rows, so those can have gaps."""
