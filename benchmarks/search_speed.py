@@ -21,9 +21,10 @@ def run(data):
         (functions.hartmann, 6, 494, 500),
         (functions.levy, 20, 70, 100),
     ):
-        X = latin(first, inputs, np.random.default_rng(0))
+        X, repeats = latin(first, inputs, np.random.default_rng(0)), 5 if first == 10 else 1
         ours, theirs = (
-            timed(partial(search, function, X, runs, 0))[0] / (runs - first) for search in (_ours, search_peers.egobox)
+            timed(partial(search, function, X, runs, 0), repeats)[0] / (runs - first)
+            for search in (_ours, search_peers.egobox)
         )
         rows.append(
             {
