@@ -148,6 +148,14 @@ def test_data_that_span_decades_stay_positive_and_keep_their_digits(rows):
     assert gf.GP(transform=None).fit(X, decay(X)).predict_interval(3 * Z - 1)[0].min() < 0
 
 
+@pytest.mark.parametrize("rows", [12, 40, 450])
+def test_an_output_that_falls_straight_to_zero_may_go_below(rows):
+    X = points(rows)
+    X[0] = 0.0
+    gp = gf.GP().fit(X, 0.005 + X[:, 0] + 0.2 * X[:, 1] + 0.001 * noise(rows))
+    assert gp.predict([[-0.3, 0.0]]) == pytest.approx(-0.295, abs=0.03)
+
+
 def test_several_sources_find_a_power_law():
     def stress(X):
         return (0.2 + X[:, 0]) ** -2.5 * (0.3 + X[:, 1]) ** 1.5 / (0.2 + X[:, 2])

@@ -18,9 +18,11 @@ from gpfuse.solvers import Posterior
 from gpfuse.solvers.offset import OffsetPosterior, centred, median
 from gpfuse.solvers.transformed import Transform, transformed
 
-# As ratios of the largest value to the least. Below the first a logarithm is all but linear. From the second on, the
-# output is taken to be one that cannot be negative.
-_VISIBLE_RATIO, _POSITIVE_RATIO = 1.2, 30.0
+# Below this ratio of the largest value to the least, a logarithm is all but linear.
+_VISIBLE_RATIO = 1.2
+# From this ratio of the largest value to the lower quartile, the values crowd towards zero, and the output is taken to
+# be one that cannot pass it. A lift that falls to zero in a straight line, and would go on, has a ratio of 4.
+_POSITIVE_RATIO = 20.0
 # As a multiple of the largest value: where a logarithm turns linear, if the fit chose it and if the user did.
 _TOP, _STATED_TOP = 2.0, 1e6
 # Outside a stack, a logarithm is tried if on at most so many rows it leads by this evidence. Up to the third number
@@ -43,7 +45,7 @@ def candidates(spec: ModelSpec, y: Array) -> list[Transform]:
     if spec.transform != "auto" or not spec.is_automatic or not 0 < _VISIBLE_RATIO * y.min() < y.max():
         return [plain]
     logarithm = Transform(0.0, _TOP * y.max(), max(low, _SMALLEST_POSITIVE), high)
-    if y.max() > _POSITIVE_RATIO * y.min() and low == -math.inf:
+    if y.max() > _POSITIVE_RATIO * np.quantile(y, 0.25) and low == -math.inf:
         plain = replace(plain, low=_SMALLEST_POSITIVE)
     return [plain, logarithm]
 

@@ -18,13 +18,12 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import ALL, Dataset, Points, Rows
 from gpfuse.data.inputs import Domain, Input
-from gpfuse.intervals import Support
 from gpfuse.kernels import Noise, RationalQuadratic
 from gpfuse.kernels.compiled import Covariance
 from gpfuse.kernels.model import Model
 from gpfuse.numerics.threads import threads_for
 from gpfuse.solvers.coordinates import Coordinates
-from gpfuse.solvers.posterior import Diagnostics, Posterior, Predictive, Writer
+from gpfuse.solvers.posterior import Diagnostics, Posterior, Predictive, WrappedPosterior, Writer
 
 # With fewer rows, no neighbourhood has enough errors to average.
 _FEWEST_ROWS = 15
@@ -91,7 +90,7 @@ class CalibratedPredictive(Predictive):
 
 
 @dataclass(frozen=True, eq=False)
-class CalibratedPosterior(Posterior):
+class CalibratedPosterior(WrappedPosterior):
     """The mean is the inner posterior's; its variance and its noise are inflated."""
 
     inner: Posterior
@@ -104,18 +103,6 @@ class CalibratedPosterior(Posterior):
     @property
     def data(self) -> Dataset:  # type: ignore[override]
         return self.inner.data
-
-    @property
-    def domain(self) -> Domain:
-        return self.inner.domain
-
-    @property
-    def support(self) -> Support:
-        return self.inner.support
-
-    @property
-    def suits_threads(self) -> bool:
-        return self.inner.suits_threads
 
     def _inflation(self, points: Points) -> Array:
         if self.calibration is None:

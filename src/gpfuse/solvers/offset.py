@@ -9,8 +9,7 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import ALL, Dataset, Points, Rows
-from gpfuse.data.inputs import Domain
-from gpfuse.solvers.posterior import Diagnostics, Posterior, Predictive, Writer
+from gpfuse.solvers.posterior import Posterior, Predictive, WrappedPosterior, Writer
 
 
 def median(values: Array) -> float:
@@ -33,7 +32,7 @@ class OffsetPredictive(Predictive):
 
 
 @dataclass(frozen=True, eq=False)
-class OffsetPosterior(Posterior):
+class OffsetPosterior(WrappedPosterior):
     inner: Posterior
     """Of the centred output."""
     offsets: Array
@@ -43,22 +42,6 @@ class OffsetPosterior(Posterior):
     def data(self) -> Dataset:  # type: ignore[override]
         data = self.inner.data
         return data.changed(y=data.y + self.offsets[data.source])
-
-    @property
-    def domain(self) -> Domain:
-        return self.inner.domain
-
-    @property
-    def width(self) -> int:
-        return self.inner.width
-
-    @property
-    def suits_threads(self) -> bool:
-        return self.inner.suits_threads
-
-    @property
-    def has_fixed_covariances(self) -> bool:
-        return self.inner.has_fixed_covariances
 
     @cached_property
     def components(self) -> tuple[Sequence[Posterior], Array]:
@@ -110,9 +93,6 @@ class OffsetPosterior(Posterior):
 
     def prior(self) -> "OffsetPosterior":
         return replace(self, inner=self.inner.prior())
-
-    def diagnostics(self) -> Diagnostics:
-        return self.inner.diagnostics()
 
     def write(self, writer: Writer) -> Any:
         return writer.offset(self)

@@ -231,6 +231,35 @@ class Posterior(ABC):
             return np.hstack([compute(points.take(chunk)) for chunk in chunks])
 
 
+class WrappedPosterior(Posterior):
+    """One that changes another's answers in some way, and otherwise has its traits."""
+
+    inner: Posterior
+
+    @property
+    def domain(self) -> Domain:
+        return self.inner.domain
+
+    @property
+    def width(self) -> int:
+        return self.inner.width
+
+    @property
+    def support(self) -> Support:
+        return self.inner.support
+
+    @property
+    def suits_threads(self) -> bool:
+        return self.inner.suits_threads
+
+    @property
+    def has_fixed_covariances(self) -> bool:
+        return self.inner.has_fixed_covariances
+
+    def diagnostics(self) -> Diagnostics:
+        return self.inner.diagnostics()
+
+
 class Likelihood(Protocol):
     """The loss −log p(y | θ) of one model on one set of rows, as a solver computes it."""
 

@@ -8,13 +8,11 @@ import numpy as np
 
 from gpfuse.arrays import Array, Indices
 from gpfuse.data.dataset import ALL, Dataset, Points, Rows
-from gpfuse.data.inputs import Domain
-from gpfuse.intervals import Support
-from gpfuse.solvers.posterior import Diagnostics, Posterior, Predictive, Writer
+from gpfuse.solvers.posterior import Posterior, Predictive, WrappedPosterior, Writer
 
 
 @dataclass(frozen=True, eq=False)
-class GroupedPosterior(Posterior):
+class GroupedPosterior(WrappedPosterior):
     inner: Posterior
     """It has one row for each group, which is one of the group's rows but for its y and its known variance."""
     data: Dataset
@@ -28,26 +26,6 @@ class GroupedPosterior(Posterior):
         assert rows is not None
         order = np.argsort(rows)
         return order[np.searchsorted(rows[order], self.leader)]
-
-    @property
-    def domain(self) -> Domain:
-        return self.inner.domain
-
-    @property
-    def width(self) -> int:
-        return self.inner.width
-
-    @property
-    def support(self) -> Support:
-        return self.inner.support
-
-    @property
-    def suits_threads(self) -> bool:
-        return self.inner.suits_threads
-
-    @property
-    def has_fixed_covariances(self) -> bool:
-        return self.inner.has_fixed_covariances
 
     def at(self, points: Points) -> Predictive:
         return self.inner.at(points)
@@ -86,9 +64,6 @@ class GroupedPosterior(Posterior):
 
     def prior(self) -> Posterior:
         return self.inner.prior()
-
-    def diagnostics(self) -> Diagnostics:
-        return self.inner.diagnostics()
 
     def write(self, writer: Writer) -> Any:
         return writer.grouped(self)

@@ -20,7 +20,7 @@ from gpfuse.data.dataset import ALL, Dataset, Points, Rows
 from gpfuse.data.inputs import Domain
 from gpfuse.errors import InputError
 from gpfuse.intervals import Support
-from gpfuse.solvers.posterior import Diagnostics, Posterior, Predictive, Writer
+from gpfuse.solvers.posterior import Diagnostics, Posterior, Predictive, WrappedPosterior, Writer
 
 _STEPS = np.array([[0.0], [2.0], [-2.0]])
 # Where a prediction lies far beyond a limit, this share of σ is kept, so that no variance is exactly zero.
@@ -92,7 +92,7 @@ class TransformedPredictive(Predictive):
 
 
 @dataclass(frozen=True, eq=False)
-class TransformedPosterior(Posterior):
+class TransformedPosterior(WrappedPosterior):
     inner: Posterior
     """Of z."""
     transform: Transform
@@ -101,18 +101,6 @@ class TransformedPosterior(Posterior):
     @cached_property
     def domain(self) -> Domain:
         return self.inner.domain.for_output(self.data.y) if len(self.data) else self.inner.domain
-
-    @property
-    def width(self) -> int:
-        return self.inner.width
-
-    @property
-    def suits_threads(self) -> bool:
-        return self.inner.suits_threads
-
-    @property
-    def has_fixed_covariances(self) -> bool:
-        return self.inner.has_fixed_covariances
 
     @cached_property
     def support(self) -> Support:
