@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from gpfuse.fitting.coordinate_descent import CoordinateDescent as CoordinateDescent
     from gpfuse.report import plots as plots
     from gpfuse.report.model_page import write_report as write_report
+    from gpfuse.search.dimensions import Category as Category
     from gpfuse.search.dimensions import Integer as Integer
+    from gpfuse.search.dimensions import Ordered as Ordered
     from gpfuse.search.dimensions import Real as Real
     from gpfuse.search.suggestions import suggest as suggest
     from gpfuse.solvers.inducing import Inducing as Inducing
@@ -41,6 +43,8 @@ _HOMES = {
     "vote_kernels": "estimators.comparison",
     "Real": "search.dimensions",
     "Integer": "search.dimensions",
+    "Ordered": "search.dimensions",
+    "Category": "search.dimensions",
     "suggest": "search.suggestions",
     "Study": "study.study",
     "open_study": "cli.study_files",

@@ -70,7 +70,7 @@ def test_a_conflict_is_named_and_changes_nothing(path, change, message):
         (b"x,y\n" * 100, "not a gpfuse study"),
         (FIXTURE.read_bytes()[:5000], "damaged"),
         ("PRAGMA application_id = 0", "not a gpfuse study"),
-        ("PRAGMA user_version = 2", "upgrade gpfuse"),
+        ("PRAGMA user_version = 3", "upgrade gpfuse"),
         ("DROP TABLE notes", "damaged"),
     ],
     ids=["text", "cut short", "foreign", "too new", "no table"],

@@ -29,7 +29,7 @@ for command in (fitting.fit, using.predict, using.check, using.suggest, fitting.
 app.command()(analysing.expect)
 app.command()(analysing.sobol)
 app.command("try")(studies.try_)
-for study_command in (studies.run, studies.ask, studies.tell, studies.status):
+for study_command in (studies.run, studies.ask, studies.sample, studies.tell, studies.withdraw, studies.status):
     app.command()(study_command)
 app.command()(reporting.report)
 

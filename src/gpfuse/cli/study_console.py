@@ -37,7 +37,7 @@ def summary(study: Study, budget: float | None) -> str:
 class _Standing:
     """One line with the cost spent, and the confirmed and the predicted best."""
 
-    def __init__(self, study: Study, budget: float) -> None:
+    def __init__(self, study: Study, budget: float | None) -> None:
         self._study = study
         self._budget = budget
         self._prediction = ""
@@ -66,7 +66,7 @@ class _Standing:
 
 
 @contextmanager
-def live_progress(study: Study, budget: float) -> Iterator[Callable[[Trial], None]]:
+def live_progress(study: Study, budget: float | None) -> Iterator[Callable[[Trial], None]]:
     """A callback that prints a line for each run that ends.
 
     On a terminal the standing stays below those lines; in a log it ends each of them.

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from gpfuse.report import study_verdict, verdict
 from gpfuse.report.acquisition import AcquisitionPlots, design_inputs
@@ -12,24 +13,42 @@ from gpfuse.report.study_runs import best_against_cost, runs_along
 from gpfuse.report.study_verdict import assignments, cell
 from gpfuse.report.view import View
 from gpfuse.report.wording import counted, listed, number
-from gpfuse.search.dimensions import Category, Real
+from gpfuse.search.dimensions import Category, Dimension, Ordered
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction
+from gpfuse.study.views import describe_revisions
 
+_MOST_REVISIONS = 50
 _MOST_PANELS, _MOST_ACQUISITIONS, _MOST_FAILURES, _PANEL = 16, 4, 20, (2.6, 2.2)
 
 
-def _range(kind: Real | Category) -> str:
+def _values(kind: Dimension) -> str:
     if isinstance(kind, Category):
         return listed([str(choice) for choice in kind.choices])
-    return f"{number(kind.low, 6)} to {number(kind.high, 6)}"
+    bounds = f"{number(kind.low, 6)} to {number(kind.high, 6)}"
+    if isinstance(kind, Ordered):
+        return f"{kind.count} values from {bounds}"
+    steps = f" in steps of {number(kind.step, 6)}" if kind.step else ""
+    return bounds + steps + (", wrapping round" if kind.periodic else "")
+
+
+def _range(kind: Dimension) -> str:
+    conditions = [
+        f"{name} is {' or '.join(map(str, wanted if isinstance(wanted, list) else [wanted]))}"
+        for name, wanted in (kind.when or {}).items()
+    ]
+    return f"{_values(kind)}, when {listed(conditions)}" if conditions else _values(kind)
+
+
+def _setting(study: Study, params: dict[str, Any], name: str) -> str:
+    return "does not apply" if name in study.space.idle(params) else cell(params.get(name, "uncertain"))
 
 
 def _design(study: Study, predicted: Prediction | None) -> Section:
     best = None if study.goal.aim == "learn" else study.best
     designs = {label: each.params for label, each in (("Confirmed", best), ("Predicted", predicted)) if each}
     rows = [
-        [name, *(cell(params.get(name, "uncertain")) for params in designs.values()), _range(kind)]
+        [name, *(_setting(study, params, name) for params in designs.values()), _range(kind)]
         for name, kind in study.space.dimensions.items()
     ]
     tables = [Table(["Input", *designs, "Range"], rows)]
@@ -75,8 +94,11 @@ def _places(study: Study) -> Section:
     return Section("Where it looked", text, pictures, is_compact=len(shown) > 1)
 
 
-def _acquisitions(study: Study) -> Section:
-    plots, inputs = AcquisitionPlots(study), design_inputs(study)
+def _acquisitions(study: Study) -> Iterator[Section]:
+    """An input that an equality ties to others cannot move alone, and so has no plot."""
+    if not (inputs := [each for each in design_inputs(study) if each.name not in study.space.tied]):
+        return
+    plots = AcquisitionPlots(study)
     shown = inputs[:_MOST_ACQUISITIONS]
     size = _PANEL if len(shown) > 1 else (5.2, 3.2)
     pictures = [picture(partial(plots.draw, e), f"The {plots.label} along {e.name}", size=size) for e in shown]
@@ -84,7 +106,7 @@ def _acquisitions(study: Study) -> Section:
     where = "through the best design (dashed)" if plots.has_best else "through the most promising point"
     where = "at the candidates" if study.space.table is not None else where
     text = f"The {plots.label} for one more run on the target, along {which}, {where}."
-    return Section("What another run could bring", text, pictures, is_compact=len(shown) > 1)
+    yield Section("What another run could bring", text, pictures, is_compact=len(shown) > 1)
 
 
 def _failed_runs(study: Study) -> Iterator[Section]:
@@ -100,6 +122,26 @@ def _failed_runs(study: Study) -> Iterator[Section]:
         yield Section("Failed runs", text, tables=[Table((), rows)])
 
 
+def _revisions(study: Study) -> Iterator[Section]:
+    if lines := describe_revisions(study.state):
+        rows = [[each.time, line] for each, line in zip(study.state.log.revisions(), lines, strict=True)]
+        text = f"The last {_MOST_REVISIONS} of {len(rows):,}." if len(rows) > _MOST_REVISIONS else ""
+        yield Section("Corrections and withdrawals", text, tables=[Table((), rows[-_MOST_REVISIONS:])])
+
+
+def _model_checks(study: Study) -> tuple[list[Finding], Section]:
+    """For each output that is learned."""
+    model, names = study.model(), [each.text for each in study.goal.quantities]
+    caption = "Each run against its prediction from the others; the line is a perfect match."
+    findings, pictures = [], []
+    for name in names:
+        view = View(model, name)
+        finding = verdict.quality(view, view.accuracy())
+        findings.append(finding._replace(question=f"How good is the model of {name}?") if len(names) > 1 else finding)
+        pictures.append(picture(partial(parity, model, output=name), "Leave-one-out parity", caption, (5.2, 3.6)))
+    return findings, Section("How the model was checked", pictures=pictures)
+
+
 def write_study_report(study: Study, path: str | os.PathLike[str], title: str | None, budget: float | None) -> None:
     """Write one page: the verdict first, and then the design, the progress, the runs and the acquisition."""
     trials = study.trials
@@ -108,14 +150,11 @@ def write_study_report(study: Study, path: str | os.PathLike[str], title: str | 
     has_model = sum(trial.source == study.target for trial in done) >= 2
     has_acquisition = has_model and study.state.inside(done).any()
     predicted = None if learns else study.predicted_best
-    findings = []
+    findings: list[Finding] = []
     sections = [_design(study, predicted)]
     if learns and has_model:
-        view = View(model := study.model())
-        findings.append(verdict.quality(view, view.accuracy()))
-        caption = "Each run against its prediction from the others; the line is a perfect match."
-        drawn = picture(partial(parity, model), "Leave-one-out parity", caption, (5.2, 3.6))
-        sections.insert(0, Section("How the model was checked", pictures=[drawn]))
+        findings, checks = _model_checks(study)
+        sections.insert(0, checks)
     elif learns:
         findings.append(Finding("How good is the model?", "There are too few runs for one yet.", [], "bad"))
     elif not study.uncertainty:
@@ -131,8 +170,8 @@ def write_study_report(study: Study, path: str | os.PathLike[str], title: str | 
     if any(trial.state != PENDING for trial in trials):
         sections.append(_places(study))
     if has_acquisition:
-        sections.append(_acquisitions(study))
-    sections += _failed_runs(study)
+        sections += _acquisitions(study)
+    sections += [*_failed_runs(study), *_revisions(study)]
     limits = listed([limit.text for limit in study.goal.limits])
     subtitle = f"{counted(len(trials), 'run')} over {counted(len(study.space.inputs), 'input')}"
     subtitle += f", subject to {limits}." if limits else "."

@@ -72,15 +72,17 @@ def _draw_runs(study: Study, trials: list[Trial], x: Array, ax: Axes) -> list[tu
 
 
 def runs_along(study: Study, each: Input, ax: Axes | None = None) -> Axes:
-    trials = [trial for trial in study.trials if trial.state != PENDING]
+    ended = [trial for trial in study.trials if trial.state != PENDING]
+    trials = [trial for trial in ended if each.name not in study.space.idle(trial.params)]
     values = [trial.params[each.name] for trial in trials]
     x = np.array([each.categories.index(str(value)) for value in values] if each.categories else values)
     ax = input_axes(study, each, plain(study.goal.objective.text, 20), ax)
     _draw_runs(study, trials, x, ax)
     if not any(trial.state == DONE for trial in trials):
         ax.set_yticks([])
-    if (best := study.best) and study.goal.aim != "learn":
-        row = [trial.number for trial in trials].index(best.number)
+    numbers = [trial.number for trial in trials]
+    if (best := study.best) and best.number in numbers and study.goal.aim != "learn":
+        row = numbers.index(best.number)
         ax.plot(x[row], np.array(best.value), "o", color=ACCENT, markersize=11, markerfacecolor="none")
     return ax
 
@@ -102,7 +104,7 @@ def best_against_cost(study: Study, *, ax: Axes | None = None) -> Axes:
     """
     trials = [trial for trial in checked_study(study).trials if trial.state != PENDING]
     spent = np.cumsum([trial.cost for trial in trials])
-    ax = labelled(ax, "cost spent", plain(study.quantity))
+    ax = labelled(ax, "cost spent", plain(study.quantity if study.uncertainty else study.goal.objective.text))
     if study.uncertainty:
         counts = np.unique(np.linspace(0, len(trials), _REFITS + 1).astype(int))[1:]
         predictions = {spent[count - 1]: study.state.predicted_best(trials[:count]) for count in counts}

@@ -9,7 +9,7 @@ from gpfuse.intervals import Z95
 from gpfuse.report.page import Finding
 from gpfuse.report.wording import counted, listed, number, plus_minus
 from gpfuse.search.dimensions import Category
-from gpfuse.search.expressions import Expression
+from gpfuse.search.expressions import Equality, Expression
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 
@@ -26,13 +26,14 @@ def assignments(params: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{cell(value)}" for name, value in params.items())
 
 
-def _design(params: Mapping[str, Any]) -> str:
+def _design(study: Study, params: Mapping[str, Any]) -> str:
+    params = study.space.applying(params)
     return "the inputs in the table below" if len(params) > _MOST_NAMED_INPUTS else assignments(params)
 
 
 def _margins(study: Study, trial: Trial) -> Iterator[str]:
     for rule in (*study.goal.limits, *study.goal.allowed):
-        if isinstance(rule, Expression):
+        if isinstance(rule, Expression) and not isinstance(rule, Equality):
             margin = float(rule({**trial.outputs, **trial.params}))
             state = "holds with a margin of" if margin >= 0 else "is missed by"
             yield f"{rule.text} {state} {number(abs(margin), 3)}."
@@ -44,15 +45,18 @@ def best_design(study: Study) -> Finding:
     whose = "" if study.target is None else f" on {study.target}"
     if best := study.best:
         answer = f"{study.quantity} = {cell(best.value)}, confirmed by trial {best.number}{whose}."
-        return Finding(question, answer, [f"It has {_design(best.params)}.", *_margins(study, best)], "good")
+        return Finding(question, answer, [f"It has {_design(study, best.params)}.", *_margins(study, best)], "good")
     done = [trial for trial in study.trials if trial.state == DONE and trial.source == study.target]
     if not done:
         return Finding(question, f"None yet: no run{whose} has given a result.", [], "bad")
     done = list(compress(done, study.state.inside(done)))
     if not done:
         return Finding(question, f"None yet: every finished run{whose} lies outside the space.", [], "bad")
-    closest = max(done, key=lambda trial: min(study.goal.judge(trial.params, trial.outputs)[1:]))
-    details = [f"Trial {closest.number} came closest, with {_design(closest.params)}.", *_margins(study, closest)]
+    closest = max(done, key=lambda trial: min(study.goal.margins(trial)))
+    details = [
+        f"Trial {closest.number} came closest, with {_design(study, closest.params)}.",
+        *_margins(study, closest),
+    ]
     return Finding(question, f"None: no run{whose} meets the constraints.", details, "bad")
 
 
@@ -62,7 +66,7 @@ def predicted_design(study: Study, predicted: Prediction | None) -> Finding:
     if predicted is None:
         return Finding(question, "None yet: it takes two finished runs on the target, and one in the space.", [], "bad")
     answer = f"{study.quantity} = {plus_minus(predicted.value, Z95 * predicted.std)} (95%)."
-    details = [f"It has {_design(predicted.params)}."]
+    details = [f"It has {_design(study, predicted.params)}."]
     if study.uncertainty:
         over = listed(study.uncertainty.names)
         details.append(f"This is the model's estimate over the uncertain {over}; no single run can confirm it.")

@@ -1,17 +1,22 @@
 """Points to choose among: a first design, and the cloud from which an acquisition is maximised."""
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, pdist
 
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import point_keys
 from gpfuse.errors import InputError
-from gpfuse.search.space import SAME_POINT, Space
+from gpfuse.search.space import SAME_POINT, Space, distinct
 
 _MOST_DRAWS = 200_000
 _LATIN_HYPERCUBES = 20
 # A gap is filled by the farthest of a few free points, from a larger pool. The farthest of many is always a corner.
 _FILLING_POOL, _FILLING_CHOICES = 256, 8
+# Steps seldom need this many draws to meet linear constraints, if they can at all.
+_MOST_DIRECT_DRAWS = 4000
+# Beyond this many points, improving a Latin hypercube takes long and gains little.
+_MOST_IMPROVED_POINTS = 1000
 
 
 def gaps(X: Array, others: Array) -> Array:
@@ -20,6 +25,7 @@ def gaps(X: Array, others: Array) -> Array:
 
 
 def is_new(space: Space, X: Array, used: Array) -> np.ndarray:
+    X = space.settled(X)
     return gaps(X, used) > SAME_POINT if space.real_columns else ~np.isin(point_keys(X), point_keys(used))
 
 
@@ -28,16 +34,25 @@ def scattered(space: Space, count: int, rng: np.random.Generator) -> Array:
     if space.listed is not None:
         return space.listed
     found: list[Array] = []
-    drawn = 0
-    while sum(map(len, found)) < count / 4 and drawn < _MOST_DRAWS:
-        X = space.from_cube(rng.random((max(count, drawn), len(space.inputs))))
-        found.append(X[space.is_allowed(X)])
+    drawn, most = 0, _MOST_DIRECT_DRAWS if space.tied and space.linear else _MOST_DRAWS
+    while sum(map(len, found)) < count / 4 and drawn < most:
+        X = space.in_box(rng.random((max(count, drawn), len(space.inputs))))
+        is_allowed = space.is_allowed(X)
+        # Where enough points are allowed by chance they are kept, as they give log scales their due.
+        if space.linear is not None and is_allowed.mean() < 1 / 4 and drawn < _MOST_DIRECT_DRAWS:
+            X[~is_allowed] = space.within_linear(X[~is_allowed], rng)
+            is_allowed = space.is_allowed(X)
+        found.append(X[is_allowed])
         drawn += len(X)
     if not sum(map(len, found)):
-        raise InputError(
-            f"None of {drawn:,} random points meets the constraints on the inputs; check them, or narrow the bounds."
-        )
+        raise InputError(_why_none(space, drawn))
     return np.vstack(found)[:count]
+
+
+def _why_none(space: Space, drawn: int) -> str:
+    where = " with the fixed values" if space.fixed else ""
+    remedy = "check that the bounds and steps can add up" if space.tied else "check them, or narrow the bounds"
+    return f"None of {drawn:,} random points meets the constraints on the inputs{where}; {remedy}."
 
 
 def sample(space: Space, count: int, rng: np.random.Generator) -> Array:
@@ -54,7 +69,8 @@ def around(space: Space, centres: Array, reach: float, count: int, rng: np.rando
     if len(space.real_columns) < shape[1]:  # a small step would never change a category or an integer
         is_discrete = np.array([each.column not in space.real_columns for each in space.inputs])
         cube = np.where(is_discrete & (rng.random(shape) < 0.5 / is_discrete.sum()), rng.random(shape), cube)
-    X = space.from_cube(np.clip(cube, 0, 1))
+    cube[:, [space.inputs.index(each) for each in space.angles]] %= 1
+    X = space.nearest(space.in_box(np.clip(cube, 0, 1)))
     return X[space.is_allowed(X)]
 
 
@@ -76,3 +92,24 @@ def filling_point(space: Space, wanted: Array, used: Array, every: Array, rng: n
     pool = scattered(space, _FILLING_POOL, rng)
     pool = rng.permutation(pool[is_new(space, pool, used)])[:_FILLING_CHOICES]
     return pool[gaps(pool, used).argmax()] if len(pool) else None
+
+
+def space_filling(space: Space, count: int, used: Array, rng: np.random.Generator) -> Array:
+    """At most `count` new points: what is allowed of a Latin hypercube of low discrepancy, and points in its gaps."""
+    from scipy.stats import qmc  # which is slow to import
+
+    design = used[:0]
+    if space.table is None and not space.tied:
+        method = "random-cd" if count <= _MOST_IMPROVED_POINTS else None
+        X = space.in_box(qmc.LatinHypercube(len(space.inputs), optimization=method, seed=rng).random(count))
+        design = distinct(X[space.is_allowed(X) & is_new(space, X, used)])
+    if len(design) == count:
+        return design
+    pool = sample(space, max(4 * _FILLING_CHOICES * count, 4 * _FILLING_POOL), rng)
+    distances = KDTree(np.vstack([used, design])).query(pool)[0]
+    chosen: list[int] = []
+    while len(design) + len(chosen) < count and len(free := np.flatnonzero(distances > SAME_POINT)):
+        few = rng.choice(free, _FILLING_CHOICES)
+        chosen.append(few[distances[few].argmax()])
+        distances = np.minimum(distances, gaps(pool, pool[chosen[-1:]]))
+    return np.vstack([design, pool[chosen]])

@@ -8,6 +8,7 @@ import ast
 import re
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ _LONGEST = 1000
 _DEEPEST = 200
 # Two sides that differ by less than this share are equal but for rounding, as 0.1 + 0.2 and 0.3 are.
 ROUNDING = 4 * sys.float_info.epsilon
+# An equality holds to this share of its terms, which leaves room for the rounding of a projection.
+_EQUALITY_ROUNDING = 1e-9
 
 _NAME = re.compile(r"`[^`]+`|(?<![\w.])[^\W\d]\w*")
 _HEADING = re.compile(r"(?P<words>[^\W\d]\w*(?: +\w+)*)(?: *%| +\([^()`]+\)| *\[(?!\d+\])[^\[\]`]+\])?")
@@ -70,7 +73,7 @@ def _parse(text: str) -> ast.expr:
     try:
         if not isinstance(text, str) or len(text) > _LONGEST:
             raise SyntaxError(f"it must be text of at most {_LONGEST} characters")
-        quoted = text if "`" in text else "".join(map(_quoted_if_heading, re.split(r"([<>]=?)", text)))
+        quoted = text if "`" in text else "".join(map(_quoted_if_heading, re.split(r"([<>]=?|==)", text)))
         tree = ast.parse(_NAME.sub(placeholder, quoted).strip(), mode="eval").body
         if _depth(tree) > _DEEPEST:
             raise RecursionError
@@ -94,6 +97,22 @@ def _is_allowed(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         return getattr(_FUNCTIONS.get(getattr(node.func, "id", "")), "nin", None) == len(node.args)
     return isinstance(node, _SYNTAX) or (isinstance(node, ast.Constant) and type(node.value) in (int, float))
+
+
+def _degree(node: ast.expr) -> int:
+    """0 for a constant, 1 for what is linear in the names, and more for anything else."""
+    if isinstance(node, ast.UnaryOp):
+        return _degree(node.operand)
+    if isinstance(node, ast.Call):
+        return 2 * max(map(_degree, node.args))
+    if not isinstance(node, ast.BinOp):
+        return int(isinstance(node, ast.Name))
+    left, right = _degree(node.left), _degree(node.right)
+    if isinstance(node.op, ast.Add | ast.Sub):
+        return max(left, right)
+    if isinstance(node.op, ast.Mult):
+        return left + right
+    return left + 2 * right if isinstance(node.op, ast.Div) else 2 * (left + right)
 
 
 class Expression:
@@ -128,6 +147,35 @@ class Expression:
     def __call__(self, values: Mapping[str, Any]) -> Any:
         return self._evaluate(self._tree, values)
 
+    @cached_property
+    def linear_form(self) -> tuple[dict[str, float], float] | None:
+        """Each name's coefficient and the constant, if the expression is linear."""
+        if _degree(self._tree) > 1:
+            return None
+        constant = self._at_zero(self._tree)
+        slopes = {name: self._slope(self._tree, name) for name in sorted(self.names)}
+        return (slopes, constant) if np.isfinite([constant, *slopes.values()]).all() else None
+
+    def _at_zero(self, part: ast.expr) -> float:
+        return float(self._evaluate(part, dict.fromkeys(self.names, 0.0)))
+
+    def _slope(self, part: ast.expr, name: str) -> float:
+        """By the rules of differentiation: in a difference of values, a large constant would swamp a small slope."""
+        if isinstance(part, ast.Name):
+            return float(part.id.strip("`") == name)
+        if not _degree(part):
+            return 0.0
+        if isinstance(part, ast.UnaryOp):
+            return float(_OPERATORS[type(part.op)](self._slope(part.operand, name)))
+        assert isinstance(part, ast.BinOp)
+        is_sum = isinstance(part.op, ast.Add | ast.Sub)
+        left, right = (
+            self._slope(side, name) if is_sum or _degree(side) else self._at_zero(side)
+            for side in (part.left, part.right)
+        )
+        with np.errstate(all="ignore"):
+            return float(_OPERATORS[type(part.op)](left, right))
+
 
 class Margin(Expression):
     """By how much one comparison holds: at least zero where it does, and below zero where it does not."""
@@ -145,18 +193,38 @@ class Margin(Expression):
         return np.where(is_equal, self._at_equality, margin)[()]
 
 
+class Equality(Expression):
+    """Zero where two sides are equal, and otherwise less by their difference."""
+
+    def __init__(self, text: str, left: ast.expr, right: ast.expr) -> None:
+        super().__init__(text, ast.BinOp(left, ast.Sub(), right))
+        self._sides = left, right
+
+    def __call__(self, values: Mapping[str, Any], tolerance: float = _EQUALITY_ROUNDING) -> Any:
+        """`tolerance` is a share of the terms' size."""
+        left, right = (self._evaluate(side, values) for side in self._sides)
+        with np.errstate(all="ignore"):
+            size = np.maximum(abs(left), abs(right))
+            if self.linear_form:  # in a − b == 0, both sides are nothing
+                size = sum(abs(slope * np.asarray(values[name], float)) for name, slope in self.linear_form[0].items())
+            return np.where(abs(left - right) <= tolerance * size, 0.0, -abs(left - right))[()]
+
+
 def margins(constraint: str) -> list[Expression]:
-    """A `Margin` for each comparison in a constraint such as "0 <= gap <= 0.1"."""
+    """A `Margin` or an `Equality` for each comparison in a constraint such as "0 <= gap <= 0.1"."""
     tree = _parse(constraint)
     if not isinstance(tree, ast.Compare) or not all(
-        isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in tree.ops
+        isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE | ast.Eq) for op in tree.ops
     ):
-        raise InputError(f"The constraint {constraint!r:.80} must compare with <= or >=, as in 'cm >= -0.08'.")
+        raise InputError(f"The constraint {constraint!r:.80} must compare with <=, >= or ==, as in 'cm >= -0.08'.")
     sides = [tree.left, *tree.comparators]
     comparisons = list(zip(sides, tree.ops, sides[1:], strict=False))
     texts = [ast.unparse(ast.Compare(left, [op], [right])) for left, op, right in comparisons]
     found: list[Expression] = []
     for text, (left, op, right) in zip(texts, comparisons, strict=True):
+        if isinstance(op, ast.Eq):
+            found.append(Equality(text, left, right))
+            continue
         larger, smaller = (left, right) if isinstance(op, ast.Gt | ast.GtE) else (right, left)
         found.append(Margin(text, larger, smaller, is_strict=isinstance(op, ast.Lt | ast.Gt)))
     return found

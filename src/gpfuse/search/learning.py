@@ -10,10 +10,12 @@ import numpy as np
 
 from gpfuse.arrays import Array, Indices
 from gpfuse.data import Points
-from gpfuse.fitting import ModelSpec, SourceSpec, fit
+from gpfuse.fitting import FitResult, ModelSpec, SourceSpec, fit
+from gpfuse.kernels import Matern52
 from gpfuse.kernels.noise import Known
 from gpfuse.numerics.threads import threads_for
 from gpfuse.search import candidates
+from gpfuse.search.angles import with_angles
 from gpfuse.search.failures import success_odds
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.space import Space
@@ -141,16 +143,23 @@ def on_sources(pools: dict[int, Array]) -> Points:
     return Points(np.vstack(list(pools.values())), np.repeat(list(pools), [len(X) for X in pools.values()]))
 
 
+def _fit(space: Space, history: History, quantity: int, seed: int) -> FitResult:
+    """Here the model is the product, so its spec is the default one."""
+    noise, periods = history.noise(quantity), {each.name: 1.0 for each in space.angles}
+    kernel = with_angles(Matern52(), space.inputs, periods) if periods else None
+    spec = SourceSpec(kernel, None if noise is None else Known(noise), outliers=False, seed=seed)
+    return fit(ModelSpec(space.inputs, (spec,) * len(history.costs)), history.dataset(quantity))
+
+
 def propose(
     space: Space, history: History, method: str, affordable: list[int], seed: int, rng: np.random.Generator
 ) -> Proposal | None:
-    """A learning study's next run. Here the model is the product, so its spec is the default one."""
-    noise = history.noise(0)
-    spec = SourceSpec(noise=None if noise is None else Known(noise), outliers=False, seed=seed)
-    result = fit(ModelSpec(space.inputs, (spec,) * len(history.costs)), history.dataset(0))
+    """A learning study's next run. The history's margins hold any further outputs to learn, which count alike."""
+    results = [_fit(space, history, quantity, seed) for quantity in range(1 + history.margins.shape[1])]
+    sources = [source for source in results[0].sources if all(source in result.sources for result in results)]
     cloud = rng.permutation(candidates.scattered(space, CANDIDATES, rng))
     pools, weights = {}, []
-    for source in result.sources:
+    for source in sources:
         pool = cloud[candidates.is_new(space, cloud, history.X[history.of(source)])][:CANDIDATES]
         if source in affordable and len(pool):
             pools[source] = pool
@@ -158,6 +167,7 @@ def propose(
     if not pools:
         return None
     runs, reference = on_sources(pools), reference_points(cloud, history.target, rng)
-    pending = history.points(~history.done & np.isin(history.source, list(result.sources)))
-    [best] = most_informative([result.posterior], method, runs, np.concatenate(weights), reference, 1, pending)
+    pending = history.points(~history.done & np.isin(history.source, sources))
+    posteriors = [result.posterior for result in results]
+    [best] = most_informative(posteriors, method, runs, np.concatenate(weights), reference, 1, pending)
     return Proposal(runs.X[best], int(runs.source[best]))

@@ -1,7 +1,7 @@
 """The next run of a search: first a design, then what the goal calls for, always within the budget."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from gpfuse.arrays import Array
 from gpfuse.data.dataset import canonical_order
 from gpfuse.search import candidates, learning
 from gpfuse.search.acquisitions import Utility
+from gpfuse.search.angles import PeriodicSpec
 from gpfuse.search.history import History, Proposal
-from gpfuse.search.models import QuickSpec, SearchModels
+from gpfuse.search.models import SearchModels
 from gpfuse.search.optimiser import Optimiser
 from gpfuse.search.robust import Robust
 from gpfuse.search.space import Space
@@ -29,6 +30,10 @@ class NothingToRun(Exception):
     """The message says why."""
 
 
+def can_pay(cost: float, spent: float, budget: float) -> bool:
+    return cost <= budget * (1 + _ROUNDING) - spent
+
+
 def _share_left(after_this_run: float, target_cost: float, budget: float) -> float:
     """Of the budget; none if it would not pay for another run on the target."""
     if math.isinf(budget):
@@ -43,13 +48,15 @@ class Planner:
     first_runs: int | None
     seed: int
     robust: Robust | None = None
+    replicates: int = 1
+    """How many times each proposal is run."""
 
     def propose(self, history: History, spent: float, budget: float, number: int) -> Proposal:
         """It depends only on the seed, its own `number` and the runs, in any order. `spent` counts pending runs too."""
         rng, costs, target = np.random.default_rng([self.seed, number]), history.costs, history.target
         history = history.take(canonical_order(history.X, history.source, history.values, self.space.inputs))
         remaining = budget * (1 + _ROUNDING) - spent
-        if remaining < costs[target]:
+        if not can_pay(costs[target], spent, budget):
             raise NothingToRun("budget spent")
         # Enough is always kept back to confirm the answer on the target.
         affordable = [source for source in range(target) if costs[source] + costs[target] <= remaining] + [target]
@@ -63,10 +70,20 @@ class Planner:
                 proposal = learning.propose(self.space, history, str(self.acquisition), affordable, self.seed, rng)
             else:
                 left = _share_left(remaining - costs[target], costs[target], budget)
+                if self.space.fixed:
+                    history = self._among_the_fixed(history)
+                    models = replace(models, history=self._among_the_fixed(models.history))
                 proposal = Optimiser(self.space, self.acquisition, history, rng).propose(models, affordable, left)
         if proposal is None:
             raise NothingToRun("space exhausted")
         return proposal
+
+    def _among_the_fixed(self, history: History) -> History:
+        """The run to beat is the best that has the fixed values, once there is one. The models learn from all."""
+        has_them = self.space.has_fixed_values(history.X)
+        if not (history.feasible & history.of(history.target) & has_them).any():
+            return history
+        return replace(history, inside=history.inside & has_them)
 
     def models(self, history: History, rng: np.random.Generator, may_take_logarithm: bool = False) -> SearchModels:
         """Of a long history they see the best runs, the unfinished ones and a sample of the rest."""
@@ -74,7 +91,8 @@ class Planner:
             rank = np.argsort(np.argsort(np.nan_to_num(history.values, nan=-np.inf)))
             priority = np.where(rank < _MOST_MODELLED_RUNS / 2, 0, rng.random(len(rank))) - history.of(history.target)
             history = history.take(np.sort(np.argsort(priority)[:_MOST_MODELLED_RUNS]))
-        spec = QuickSpec(self.space.inputs, self.space.table is not None, may_take_logarithm, self.seed)
+        space = self.space
+        spec = PeriodicSpec(space.inputs, space.table is not None, may_take_logarithm, self.seed, angles=space.angles)
         return SearchModels(spec, history)
 
     def _design_sizes(self, costs: Array, budget: float) -> list[int]:
@@ -90,15 +108,18 @@ class Planner:
         self, history: History, models: SearchModels, affordable: list[int], budget: float, rng: np.random.Generator
     ) -> Proposal | None:
         """The next point of the cheapest source whose design is not complete."""
-        target, sizes = history.target, self._design_sizes(history.costs, budget)
+        target, sizes = history.target, self._design_sizes(history.costs, budget / self.replicates)
         for source in affordable:
             own = history.of(source) & history.inside
-            is_short = own.sum() < sizes[source]
+            made = own.sum() // self.replicates
+            is_short = made < sizes[source]
             if source == target and is_short and self._may_end_design_early(history, models):
                 is_short = False
             if not is_short and (source != target or (history.done & own).sum() >= 2):
                 continue
             wanted = self._design(history, sizes[source]) if is_short else history.X[:0]
+            if self.space.fixed:  # or each set of fixed values would start at the same point again
+                wanted = np.roll(wanted, -made, axis=0)
             point = candidates.filling_point(self.space, wanted, history.X[history.of(source)], history.X, rng)
             if point is not None:
                 return Proposal(point, source)
@@ -114,6 +135,6 @@ class Planner:
     def _may_end_design_early(self, history: History, models: SearchModels) -> bool:
         """While cheap runs help, or may yet prove to, they stand in for most of the target's first design."""
         own = history.of(history.target) & history.inside
-        if not history.target or self.first_runs or own.sum() < _FIRST_RUNS_WITH_HELP:
+        if not history.target or self.first_runs or own.sum() < _FIRST_RUNS_WITH_HELP * self.replicates:
             return False
         return (history.done & own).sum() < 2 or len(models.objective.sources) > 1

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpfuse.arrays import Array
 from gpfuse.data import Input, Points, times
-from gpfuse.data.dataset import RunsByPoint, point_keys
+from gpfuse.data.dataset import RunsByPoint
 from gpfuse.errors import InputError
 from gpfuse.estimators.fitted import FittedModel
 from gpfuse.estimators.options import one_of, seed_from
@@ -16,7 +16,7 @@ from gpfuse.estimators.surrogate import Surrogate, fitted_state
 from gpfuse.search.candidates import sample
 from gpfuse.search.dimensions import Category, Real
 from gpfuse.search.learning import CANDIDATES, METHODS, most_informative, on_sources, reference_points
-from gpfuse.search.space import Space
+from gpfuse.search.space import Space, distinct
 
 _MOST_SUGGESTIONS = 200
 # As a share of the output's variance. A run with less noise than this is not worth repeating.
@@ -89,7 +89,7 @@ def suggest(
     if not 1 <= n <= _MOST_SUGGESTIONS or not all(cost > 0 for cost in costs.values()):
         raise InputError(f"n must be from 1 to {_MOST_SUGGESTIONS}, and every cost above zero.")
     X = model.encode(_within_the_data(state.encoder.inputs, rng) if candidates is None else candidates).X
-    X = X[np.sort(np.unique(point_keys(X), return_index=True)[1])]
+    X = distinct(X)
     pools = {source: _without_exact_repeats(state, X, source) for source in map(state.source_index, costs)}
     runs = on_sources(pools)
     if not len(runs):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpfuse.errors import InputError
-from gpfuse.search.dimensions import Category, Integer, Real
+from gpfuse.search.dimensions import Category, Dimension, Integer, Ordered, Real, from_choices
 from gpfuse.study.commands import Command, Runner
 from gpfuse.study.settings import CommandSettings, InputSettings, Settings, did_you_mean
 from gpfuse.study.study import Study
@@ -24,11 +24,15 @@ def blaming(place: object) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
-def _dimension(name: str, given: InputSettings) -> Real | Category:
-    if given.low is None or given.high is None:
-        return Category(tuple(given.choices or ()))
+def _dimension(name: str, given: InputSettings) -> Dimension:
     with blaming(f"inputs.{name}"):
-        return (Integer if given.integer else Real)(given.low, given.high, given.log)
+        if given.low is not None and given.high is not None:
+            kind = Integer if given.integer else Real
+            return kind(given.low, given.high, given.log, step=given.step, periodic=given.periodic, when=given.when)
+        choices, log = given.choices or [], given.log if "log" in given.model_fields_set else None
+        if given.ordered or log is not None:
+            return Ordered(choices, log, when=given.when)
+        return from_choices(choices, given.when) if given.ordered is None else Category(choices, when=given.when)
 
 
 def _distribution(name: str, typed: str | float, settings: Settings) -> Any:
@@ -50,7 +54,7 @@ def study_from(settings: Settings, path: Path, log: Path | None, read_candidates
         if settings.candidates:
             inputs = read_candidates(path.parent / settings.candidates, settings.columns, settings.sheet)
         sources = {label: source.cost for label, source in settings.sources.items()}
-        shared = {"minimize", "maximize", "learn", "constraints", "acquisition", "noise", "first_runs"}
+        shared = {"minimize", "maximize", "learn", "constraints", "acquisition", "noise", "first_runs", "replicates"}
         options = settings.model_dump(include=shared | {"statistic", "level", "limit"})
         uncertain = {name: _distribution(name, typed, settings) for name, typed in settings.uncertain.items()}
         return Study(inputs, sources, settings.target, log, settings.seed, uncertain=uncertain or None, **options)

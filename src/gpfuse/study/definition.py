@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpfuse.errors import InputError
-from gpfuse.search.dimensions import Category, Real
+from gpfuse.search.dimensions import Category, Dimension, Ordered
 from gpfuse.search.space import Space
 from gpfuse.study.goal import Goal
 from gpfuse.study.log import RunLog, to_json
@@ -26,6 +26,17 @@ def _by_json(choices: Iterable[Any], what: str) -> dict[str, Any]:
     return found
 
 
+def _described(kind: Dimension) -> dict[str, Any]:
+    """The values that an input may have. Their order is a matter for the models, and options unused are left out."""
+    described: dict[str, Any]
+    if isinstance(kind, Category | Ordered):
+        described = {"kind": "Category", "choices": kind.choices}
+    else:
+        described = {"kind": type(kind).__name__, "low": kind.low, "high": kind.high, "log": kind.log}
+    options = {name: getattr(kind, name, None) for name in ("step", "periodic", "when")}
+    return described | {name: value for name, value in options.items() if value}
+
+
 class Definition:
     """The parts of a study on which the meaning of its stored runs depends."""
 
@@ -37,7 +48,7 @@ class Definition:
         self._choices = {
             name: _by_json(kind.choices, f"{name} choices")
             for name, kind in space.dimensions.items()
-            if isinstance(kind, Category)
+            if isinstance(kind, Category | Ordered)
         }
 
     def _restored(self, stored: Trial) -> Trial:
@@ -57,27 +68,31 @@ class Definition:
             sentence = str(error)
             raise InputError(sentence[0].lower() + sentence[1:-1]) from None
         # A candidate's whole numbers stay whole, as they were handed out.
-        return replace(stored, params=params | {name: checked[name] for name in self._choices}, source=source)
+        as_stored = params.keys() - {*self._choices, *self.space.idle(params)}
+        return replace(stored, params=checked | {name: params[name] for name in as_stored}, source=source)
 
     def _require_unchanged_meaning(self, trial: Trial, before: dict[str, Any]) -> None:
         for name, kind in self.space.dimensions.items():
             value = trial.params[name]
-            if not isinstance(kind, Real) or kind.low <= value <= kind.high:
-                continue
             old = before.get("inputs", {}).get(name, {})
+            if isinstance(kind, Ordered) and value in old.get("choices", ()) and value not in kind.choices:
+                raise InputError(f"it has {name} = {value:g}, which is no longer among the choices")
+            if isinstance(kind, Category | Ordered) or kind.periodic or kind.low <= value <= kind.high:
+                continue
             was_outside = "low" in old and not old["low"] <= value <= old["high"]
+            was_outside |= "choices" in old and value not in old["choices"]
             if not was_outside:
                 raise InputError(f"it has {name} = {value:g}, outside the new bounds [{kind.low:g}, {kind.high:g}]")
         if trial.state == DONE and (missing := sorted(self.goal.needs - trial.outputs.keys())):
             raise InputError(f"it has no output {missing[0]!r}, only {', '.join(trial.outputs)}")
 
     def _description(self) -> dict[str, Any]:
-        inputs = {name: {"kind": type(kind).__name__, **vars(kind)} for name, kind in self.space.dimensions.items()}
+        inputs = {name: _described(kind) for name, kind in self.space.dimensions.items()}
         description = {
             "inputs": inputs,
             "sources": list(self.sources.given.items()),
             "target": self.sources.target,
-            self.goal.aim: self.goal.objective.text,
+            self.goal.aim: ", ".join(each.text for each in self.goal.quantities),
             "constraints": [limit.text for limit in self.goal.limits],
         }
         return json.loads(to_json(description))
@@ -106,4 +121,5 @@ class Definition:
                     self._read(log.path, stored, before)
                 log.set_note("definition", description)
                 log.set_note("stop_reason", None)
+                log.set_note("replicates_due", None)  # their points may lie outside the new space
         log.read_with(partial(self._read, log.path))

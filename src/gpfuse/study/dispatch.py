@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from gpfuse.errors import InputError
+from gpfuse.search.planner import can_pay
 from gpfuse.study.executors import Processes, has_killed_its_workers
 from gpfuse.study.locks import holding, try_lock
 from gpfuse.study.log import RunLog, to_json
@@ -27,7 +28,6 @@ from gpfuse.study.trial import DONE, PENDING, Trial
 
 # A process may die by chance, but hardly twice.
 _MOST_CRASHES = 2
-_BUDGET_ROUNDING = 1e-9
 # Over the spread of the values.
 _NEGLIGIBLE_GAIN = 1e-10
 # Failures without any success: after the first count the user is told, and after the second the study stops.
@@ -93,7 +93,7 @@ class Dispatcher:
         self,
         state: StudyState,
         simulator: Simulator,
-        budget: float,
+        budget: float | None,
         stop_at: float | None,
         callback: Callable[[Trial], object] | None,
     ) -> None:
@@ -160,7 +160,11 @@ class Dispatcher:
             self._reason = self._reason_to_stop(trials)
             if self._reason:
                 return None
-            trial = self._take_up(trials) or self._state.propose(self._budget, self._token, trials)
+            trial = self._take_up(trials)
+            if self._budget is None:
+                self._reason = "no run is waiting"
+                return trial
+            trial = trial or self._state.propose(self._budget, self._token, trials)
             self._reason = self._state.stop_reason()
             if self._running:  # their results may yet give more to run
                 self._state.set_stop_reason(None)
@@ -175,7 +179,7 @@ class Dispatcher:
             best = self._state.best()
             if best and best.value is not None and self._state.goal.sign * (best.value - self._stop_at) <= 0:
                 return "goal reached"
-        patience = 5 + 2 * len(self._state.space.dimensions)
+        patience = (5 + 2 * len(self._state.space.dimensions)) * self._state.planner.replicates
         gains = [trial.gain for trial in trials[-patience:]]
         is_idle = len(gains) == patience and all(gain is not None and gain < _NEGLIGIBLE_GAIN for gain in gains)
         return "expected gain is negligible" if is_idle else None
@@ -205,7 +209,7 @@ class Dispatcher:
         if not free:
             return None
         committed = sum(trial.cost for trial in trials) - sum(trial.cost for trial in free[1:])
-        if committed > self._budget * (1 + _BUDGET_ROUNDING):
+        if self._budget is not None and not can_pay(0.0, committed, self._budget):
             return None
         trial = replace(free[0], owner=self._token)
         self._log.write(trial)

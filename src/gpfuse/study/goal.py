@@ -3,13 +3,14 @@
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
-from gpfuse.search.dimensions import Category, Real, is_usable_number
-from gpfuse.search.expressions import Expression, margins
+from gpfuse.search.dimensions import Category, Dimension, is_usable_number
+from gpfuse.search.expressions import Equality, Expression, margins
 from gpfuse.search.space import Allowed, Params
 from gpfuse.study.outcome import SOLE_OUTPUT
 from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
@@ -23,7 +24,7 @@ def columns_of(trials: Sequence[Trial], expression: Expression) -> dict[str, Arr
     return {name: np.array([row[name] for row in rows], dtype=float) for name in expression.names}
 
 
-def _require_numbers(expression: Expression, inputs: Mapping[str, Real | Category]) -> None:
+def _require_numbers(expression: Expression, inputs: Mapping[str, Dimension]) -> None:
     for name in sorted(expression.names & inputs.keys()):
         kind = inputs[name]
         if isinstance(kind, Category) and not all(isinstance(choice, numbers.Real) for choice in kind.choices):
@@ -42,19 +43,25 @@ class Goal:
     sign : −1 when maximising, so that sign × objective is always minimised.
     allowed : the constraints that name only inputs, or are functions of the params. They narrow the space.
     limits : the constraints on outputs, each as a margin that is at least zero where it holds.
-    expressions : the objective, and then the limits.
+    quantities : the objective, and any further expressions to learn.
+    expressions : the objective, the limits, and then those further ones.
     needs : the outputs that those read.
     """
 
     def __init__(
-        self, aims: Mapping[str, str | None], constraints: Constraints, inputs: Mapping[str, Real | Category]
+        self, aims: Mapping[str, str | Sequence[str] | None], constraints: Constraints, inputs: Mapping[str, Dimension]
     ) -> None:
         given = {aim: text for aim, text in aims.items() if text is not None} or {"minimize": SOLE_OUTPUT}
         if len(given) > 1:
             raise InputError(f"Give only one of {', '.join(aims)}.")
         [(self.aim, text)] = given.items()
-        self.objective = Expression(text)
-        _require_numbers(self.objective, inputs)
+        texts: Sequence[Any] = text if self.aim == "learn" and isinstance(text, list | tuple) else [text]
+        self.quantities = [Expression(each) for each in texts]
+        if not texts or len({each.text for each in self.quantities}) < len(texts):
+            raise InputError('learn must name one or more outputs, each once, as in ["cl", "cd"].')
+        for quantity in self.quantities:
+            _require_numbers(quantity, inputs)
+        self.objective = self.quantities[0]
         self.sign = -1.0 if self.aim == "maximize" else 1.0
         self.allowed: list[Allowed] = []
         self.limits: list[Expression] = []
@@ -66,13 +73,23 @@ class Goal:
                 _require_numbers(margin, inputs)
                 if margin.names <= inputs.keys():
                     self.allowed.append(margin)
+                elif isinstance(margin, Equality):
+                    output = min(margin.names - inputs.keys())
+                    raise InputError(
+                        f"The equality {margin.text!r:.80} names {output}, which is no input; "
+                        "no run hits an output exactly, so give it a range, as in 449 <= viscosity <= 451."
+                    )
                 else:
                     self.limits.append(margin)
-        self.expressions = (self.objective, *self.limits)
+        self.expressions = (self.objective, *self.limits, *self.quantities[1:])
         self.needs = {name for expression in self.expressions for name in expression.names} - inputs.keys()
 
+    def columns(self, of: Sequence[Expression]) -> list[int]:
+        """The positions of these among `expressions`."""
+        return [self.expressions.index(each) for each in of]
+
     def judge(self, params: Params, outputs: Mapping[str, float]) -> list[float]:
-        """One run's objective, and then each limit's margin."""
+        """One run's value of each of `expressions`."""
         values = {**outputs, **params}
         return [float(expression(values)) for expression in self.expressions]
 
@@ -84,10 +101,13 @@ class Goal:
             table[rows, column] = expression(columns_of([trials[at] for at in rows], expression))
         return table
 
+    def margins(self, trial: Trial) -> list[float]:
+        """By how much a finished run meets each limit."""
+        return self.judge(trial.params, trial.outputs)[1 : 1 + len(self.limits)]
+
     def broken(self, trial: Trial) -> list[str]:
         """The constraints on outputs that a finished run misses."""
-        margins = self.judge(trial.params, trial.outputs)[1:]
-        return [limit.text for limit, margin in zip(self.limits, margins, strict=True) if margin < 0]
+        return [limit.text for limit, margin in zip(self.limits, self.margins(trial), strict=True) if margin < 0]
 
     def judged(self, trial: Trial) -> Trial:
         """The trial with the state, reason and value that its outputs have under this goal, which may be newer."""

@@ -14,19 +14,25 @@ from typing import Any
 
 from gpfuse.errors import InputError
 from gpfuse.study.locks import SHORT_WAIT_SECONDS
-from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
+from gpfuse.study.trial import DONE, FAILED, PENDING, WITHDRAWN, Revision, Trial
 
 APPLICATION_ID = int.from_bytes(b"gpfs")
-FORMAT = 1
+FORMAT = 2
 
 _TABLES = (
     """trials (number INTEGER PRIMARY KEY, params TEXT NOT NULL, source TEXT NOT NULL, cost REAL NOT NULL,
     state TEXT NOT NULL, outputs TEXT NOT NULL, reason TEXT, gain REAL, seconds REAL, log TEXT, owner TEXT)""",
     "notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
 )
+# What takes a file from each format to the next. A new file starts with the tables above, which are format 1.
+_MIGRATIONS = {
+    1: """CREATE TABLE revisions (revision INTEGER PRIMARY KEY, change TEXT NOT NULL, time TEXT NOT NULL, note TEXT,
+    number INTEGER NOT NULL, params TEXT NOT NULL, source TEXT NOT NULL, cost REAL NOT NULL, state TEXT NOT NULL,
+    outputs TEXT NOT NULL, reason TEXT, gain REAL, seconds REAL, log TEXT, owner TEXT)""",
+}
 _COLUMNS = ("number", "params", "source", "cost", "state", "outputs", "reason", "gain", "seconds", "log", "owner")
 _JSON_COLUMNS = ("params", "source", "outputs")
-_NOTE_TYPES = {"id": str, "definition": dict, "stop_reason": str, "next_trial": int}
+_NOTE_TYPES = {"id": str, "definition": dict, "stop_reason": str, "next_trial": int, "replicates_due": list}
 _LARGEST_NUMBER = 2**63 - 1
 _LONGEST_WAIT_SECONDS = 600
 # What reading a cell raises if it is not the JSON that belongs there.
@@ -159,8 +165,15 @@ class RunLog:
                 for table in _TABLES:
                     self._execute(f"CREATE TABLE {table}")
                 self._execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                self._execute(f"PRAGMA user_version = {FORMAT}")
+                self._execute("PRAGMA user_version = 1")
+                self._migrate()
                 self.set_note("id", secrets.token_hex(8))
+
+    def _migrate(self) -> None:
+        """Part of the transaction that first changes a trial, so that a file that is only read stays as it is."""
+        for version in range(max(self._pragma("user_version"), 1), FORMAT):
+            self._execute(_MIGRATIONS[version])
+            self._execute(f"PRAGMA user_version = {version + 1}")
 
     def _require_in_place(self) -> None:
         if self._was_opened and self.path and not self.path.exists():
@@ -202,12 +215,14 @@ class RunLog:
         self._read = read
         self._parsed.clear()
 
-    def _parse(self, row: Row) -> Trial:
+    def _as_stored(self, row: Row) -> Trial:
         try:
-            trial = _trial_from(row)
+            return _trial_from(row)
         except _UNREADABLE:
             raise InputError(f"The row of trial {row[0]} in {self.path} {_DAMAGED}.") from None
-        return self._read(trial) if self._read else trial
+
+    def _parse(self, row: Row) -> Trial:
+        return self._read(self._as_stored(row)) if self._read else self._as_stored(row)
 
     def _select(self, clause: str, *values: Any) -> list[Trial]:
         with self._guarded():
@@ -242,8 +257,40 @@ class RunLog:
         named = {name: getattr(trial, name) for name in _COLUMNS}
         named |= {name: to_json(named[name]) for name in _JSON_COLUMNS}
         with self.transaction():
+            self._migrate()
             self._execute(f"INSERT OR REPLACE INTO trials VALUES ({', '.join('?' * len(named))})", *named.values())
             self.set_note("next_trial", self.next_number())
+
+    def revise(self, number: int, change: str, note: str | None) -> None:
+        """Copy a trial's row to the revisions, before it is changed. One that is withdrawn then leaves the trials."""
+        columns, now = ", ".join(_COLUMNS), time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        with self.transaction():
+            self._migrate()
+            self.set_note("next_trial", self.next_number())
+            self._execute(
+                f"INSERT INTO revisions (change, time, note, {columns}) "
+                f"SELECT ?, ?, ?, {columns} FROM trials WHERE number = ?",
+                *(change, now, note, number),
+            )
+            if change == WITHDRAWN:
+                self._execute("DELETE FROM trials WHERE number = ?", number)
+
+    def revisions(self) -> list[Revision]:
+        """The earliest first. Their trials are as they were stored, since they need not fit the study any more."""
+        with self._guarded():
+            if self._pragma("user_version") == 1:
+                return []
+            rows = self._execute(f"SELECT change, time, note, {', '.join(_COLUMNS)} FROM revisions ORDER BY revision")
+        return [Revision(self._as_stored(row[3:]), *row[:3]) for row in rows]
+
+    def withdrawn(self) -> dict[int, Trial]:
+        """By their numbers, the trials that were withdrawn and have not been put back, as they were stored."""
+        found = {each.before.number: each.before for each in self.revisions() if each.change == WITHDRAWN}
+        return {number: trial for number, trial in found.items() if self.trial(number) is None}
+
+    def as_read(self, stored: Trial) -> Trial:
+        """A revision's trial as `trials` would give it."""
+        return self._read(stored) if self._read else stored
 
     def note(self, name: str) -> Any:
         """A note's value, or None if it was never set."""

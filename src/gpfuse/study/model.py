@@ -14,6 +14,8 @@ from gpfuse.errors import InputError
 from gpfuse.estimators.fitted import FittedModel
 from gpfuse.estimators.options import Options
 from gpfuse.estimators.training import train_encoded
+from gpfuse.kernels import Matern52
+from gpfuse.search.angles import with_angles
 from gpfuse.search.space import Params, Space
 from gpfuse.study.goal import Goal
 from gpfuse.study.noise import KnownNoise
@@ -22,11 +24,11 @@ from gpfuse.study.trial import DONE, Trial
 
 
 class StudyModel:
-    """It keeps its latest fit, until other runs have finished."""
+    """It keeps its latest fit, until other runs have finished or one is corrected."""
 
     def __init__(self, space: Space, goal: Goal, sources: Sources, noise: KnownNoise) -> None:
         self._space, self._goal, self._sources, self._noise = space, goal, sources, noise
-        self._latest: tuple[list[int], FittedModel] | None = None
+        self._latest: tuple[str, FittedModel] | None = None
 
     def encode(self, points: Sequence[Params]) -> Array:
         """X as the model takes it: the search's columns, with numbers in their own units."""
@@ -38,9 +40,9 @@ class StudyModel:
 
     def of(self, trials: list[Trial]) -> FittedModel:
         done = [trial for trial in trials if trial.state == DONE]
-        numbers, latest = [trial.number for trial in done], self._latest
-        if latest is None or latest[0] != numbers:
-            latest = self._latest = numbers, self._fit(done)
+        runs, latest = repr([(trial.params, trial.source, trial.outputs) for trial in done]), self._latest
+        if latest is None or latest[0] != runs:
+            latest = self._latest = runs, self._fit(done)
         return latest[1]
 
     def _fit(self, done: list[Trial]) -> FittedModel:
@@ -52,12 +54,16 @@ class StudyModel:
         inputs = tuple(replace(each, low=low[each.column], high=high[each.column]) for each in self._space.inputs)
 
         options, y_std, source = Options(), None, None
-        stds = np.sqrt(self._noise.variances(done)[:, 0])
+        columns = self._goal.columns(self._goal.quantities)
+        stds = np.sqrt(self._noise.variances(done)[:, columns])
         if np.ptp(stds) == 0:
-            options = replace(options, noise=float(stds[0]))
+            options = replace(options, noise=float(stds[0, 0]))
         elif not np.isnan(stds).all():
             y_std = stds
         if len(self._sources.given) > 1:
             options, source = replace(options, target=self._sources.target), [trial.source for trial in done]
-        y = np.array([trial.value for trial in done])
-        return train_encoded(options, Encoder(inputs, has_names=True), X, y, [self._goal.objective.text], source, y_std)
+        if periods := self._space.periods:
+            options = replace(options, kernel=with_angles(Matern52(), inputs, periods), hyperparameters="point")
+        y, names = self._goal.scores(done)[:, columns], [each.text for each in self._goal.quantities]
+        y = y[:, 0] if len(names) == 1 else y
+        return train_encoded(options, Encoder(inputs, has_names=True), X, y, names, source, y_std)

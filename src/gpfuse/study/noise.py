@@ -29,7 +29,7 @@ def _checked(std: float | str, what: str) -> float:
 
 
 class KnownNoise:
-    """A study's `noise`: a number is the objective's alone, and a dict gives that of each output that it names.
+    """A study's `noise`: a number is that of the objective, or of all that is learned, and a dict is by output.
 
     The noise of an expression is known if that of all its outputs is. They are taken to be independent.
     """
@@ -51,10 +51,10 @@ class KnownNoise:
                 self._of_outputs[name] = known
 
     def variances(self, trials: Sequence[Trial]) -> Array:
-        """For each trial, the variance of the objective and then of each constraint; NaN where it is not known."""
+        """For each trial, the variance of each of the goal's expressions; NaN where it is not known."""
         expressions = self._goal.expressions
         table = np.full((len(trials), len(expressions)), np.nan)
-        table[:, 0] = self._of_objective**2
+        table[:, self._goal.columns(self._goal.quantities)] = self._of_objective**2
         done = [at for at, trial in enumerate(trials) if trial.state == DONE]
         for column, expression in enumerate(expressions):
             if self._of_outputs and expression.names & self._goal.needs <= self._of_outputs.keys():

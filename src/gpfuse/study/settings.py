@@ -45,7 +45,11 @@ class InputSettings(_Table):
     high: float | None = None
     integer: bool = False
     log: bool = False
+    step: Positive | None = None
+    periodic: bool = False
     choices: list[Any] | None = None
+    ordered: bool | None = None
+    when: dict[str, Any] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -60,8 +64,12 @@ class InputSettings(_Table):
 
     @model_validator(mode="after")
     def _is_complete(self) -> "InputSettings":
-        if self.model_fields_set != {"choices"} and (self.choices is not None or None in (self.low, self.high)):
+        of_a_list = self.model_fields_set - {"when", "log"} <= {"choices", "ordered"} and self.choices is not None
+        of_a_range = None not in (self.low, self.high) and not self.model_fields_set & {"choices", "ordered"}
+        if not (of_a_list or of_a_range):
             raise ValueError("give low and high, or else only choices.")
+        if self.ordered is False and "log" in self.model_fields_set:
+            raise ValueError("choices in no order have no scale; remove log.")
         choices = self.choices or []
         if self.choices == [] or not all(isinstance(choice, str | int | float) for choice in choices):
             raise ValueError("the choices must be one or more words or numbers.")
@@ -90,7 +98,7 @@ class Settings(CommandSettings):
 
     minimize: str | None = None
     maximize: str | None = None
-    learn: str | None = None
+    learn: str | list[str] | None = None
     constraints: list[str] | str = []
     budget: Positive | None = None
     stop_at: float | None = None
@@ -99,6 +107,7 @@ class Settings(CommandSettings):
     noise: float | str | dict[str, float | str] = "auto"
     seed: Annotated[int, Field(ge=0)] = 0
     first_runs: Annotated[int, Field(ge=1)] | None = None
+    replicates: Annotated[int, Field(ge=1)] = 1
     uncertain: dict[str, str | float] = {}
     statistic: str = "mean"
     level: float | None = None

@@ -1,12 +1,12 @@
 """`Study`: a search that is driven by asking for runs and telling their results."""
 
+import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any, Self
 
 from gpfuse.data.frames import is_frame, to_pandas
@@ -29,12 +29,14 @@ from gpfuse.study.simulators import Function, Simulator
 from gpfuse.study.sources import Sources
 from gpfuse.study.state import StudyState
 from gpfuse.study.trial import DONE, PENDING, QUEUED, Prediction, Trial
-from gpfuse.study.uncertainty import Uncertainty
+from gpfuse.study.uncertainty import Uncertainty, with_weighted_lists
 
 AcquisitionOption = str | Callable[..., Any]
 
 # Spreading a design compares all pairs of its points.
 _MOST_FIRST_RUNS = 10_000
+_MOST_REPLICATES = 100
+_KEPT_UNLESS_REPLACED = "that is kept, unless you tell with replace=True."
 
 
 def _checked_acquisition(acquisition: AcquisitionOption, goal: Goal) -> AcquisitionOption:
@@ -56,8 +58,8 @@ class Study:
     Parameters
     ----------
     inputs : dict or DataFrame
-        From each name to (low, high), `Real`, `Integer` or a list of choices, which may be any objects. The rows of
-        a DataFrame (pandas, polars, Arrow) are the only candidates.
+        From each name to (low, high), `Real`, `Integer`, `Ordered`, `Category`, or a list of choices, which may be any
+        objects; numbers are ordered. The rows of a DataFrame (pandas, polars, Arrow) are the only candidates.
     sources : dict, optional
         The cost of a run on each source. A cost of None is the run's time in seconds.
     target : label, optional
@@ -68,9 +70,11 @@ class Study:
         The same seed and the same results give the same runs.
     minimize, maximize, learn : str, optional
         An expression of the outputs and inputs, such as "cl / cd"; give at most one. By default the number that a
-        run returns is minimised. A name that is not one word goes in backticks, unless it stands alone.
+        run returns is minimised. A name that is not one word goes in backticks, unless it stands alone. `learn` may
+        be a list of several.
     constraints : list, optional
         Comparisons of outputs or inputs, such as "cm >= -0.08"; or functions of the params that say if they may be run.
+        Inputs may also have linear equalities, such as "a + b + c == 1".
     acquisition : str or function, default "auto"
         "log_ei" (the default), "probability", "bound", "thompson", "entropy", or utility(mean, std, best) for
         minimisation. To learn: "integrated_variance" (the default) or "variance".
@@ -78,6 +82,8 @@ class Study:
         The known standard deviation of the objective, or a dict of those of outputs. What is not given is learned.
     first_runs : int, optional
         The size of the target's first design. The default is about twice the number of inputs.
+    replicates : int, default 1
+        How many times each suggestion is run. Each time is a trial of its own, and is charged.
     uncertain : dict, optional
         SciPy distributions of inputs that a run sets, but that vary by chance in service.
     statistic, level, limit : optional
@@ -102,20 +108,21 @@ class Study:
         *,
         minimize: str | None = None,
         maximize: str | None = None,
-        learn: str | None = None,
+        learn: str | Sequence[str] | None = None,
         constraints: Constraints = (),
         acquisition: AcquisitionOption = "auto",
         noise: NoiseOption = "auto",
         first_runs: int | None = None,
+        replicates: int = 1,
         uncertain: Mapping[str, Any] | None = None,
         statistic: str | Callable[..., Any] = "mean",
         level: float | None = None,
         limit: float | None = None,
     ) -> None:
-        self.space = Space(to_pandas(inputs))
+        self.space = with_weighted_lists(Space(to_pandas(inputs)), uncertain)
         aims = {"minimize": minimize, "maximize": maximize, "learn": learn}
         self.goal = Goal(aims, constraints, self.space.dimensions)
-        self.space.allowed = self.goal.allowed
+        self.space.constrain(self.goal.allowed)
         self._sources = Sources(sources, target)
         self.target = self._sources.target
         self.measured = self._sources.measured
@@ -123,6 +130,10 @@ class Study:
         known_noise = KnownNoise(noise, self.goal)
         if first_runs is not None and not _is_whole(first_runs, 0, _MOST_FIRST_RUNS):
             raise InputError(f"first_runs must be a whole number up to {_MOST_FIRST_RUNS:,}, not {shown(first_runs)}.")
+        if not _is_whole(replicates, 1, _MOST_REPLICATES):
+            raise InputError(
+                f"replicates must be a whole number from 1 to {_MOST_REPLICATES}, not {shown(replicates)}."
+            )
 
         self.uncertainty = None
         if uncertain is not None:
@@ -134,7 +145,7 @@ class Study:
 
         robust = self.uncertainty.robust if self.uncertainty else None
         design_size = int(first_runs) if first_runs else None
-        planner = Planner(self.space, self.acquisition, design_size, seed_from(random_state), robust)
+        planner = Planner(self.space, self.acquisition, design_size, seed_from(random_state), robust, int(replicates))
         definition = Definition(self.space, self.goal, self._sources)
         self._log = RunLog(path)
         definition.adopt(self._log)
@@ -164,15 +175,17 @@ class Study:
         """
         return self._log.transaction()
 
-    def ask(self, count: int | None = None, budget: float = math.inf) -> Any:
+    def ask(self, count: int | None = None, budget: float = math.inf, *, fixed: Params | None = None) -> Any:
         """Choose the next runs, taking those that are still pending into account.
 
         Parameters
         ----------
         count : int, optional
-            The size of a batch. If it is interrupted, none of it is kept.
+            The number of runs, replicates included. If it is interrupted, none of them is kept.
         budget : float, optional
             The total cost, earlier runs included. The end of it is spent on confirming the best design.
+        fixed : dict, optional
+            Values that some inputs must have in these runs, such as {"batch": "B"}. The others are chosen to suit them.
 
         Returns
         -------
@@ -187,23 +200,81 @@ class Study:
         """
         if budget != math.inf and not is_usable_number(budget):
             raise InputError(f"budget must be a number, not {shown(budget)}.")
+        state = self.state.fixing(fixed)
         if count is None:
-            return self.state.propose(budget)
+            return state.propose(budget)
         if not _is_whole(count, 0, math.inf):
             raise InputError(f"count must be a whole number from zero up, not {shown(count)}.")
         asked: list[Trial] = []
         with self.transaction():
-            while len(asked) < count and (trial := self.state.propose(budget)):
+            while len(asked) < count and (trial := state.propose(budget)):
                 asked.append(trial)
         return asked
 
+    def sample(
+        self, count: int, source: Any = None, *, fixed: Params | None = None, queue: bool = False
+    ) -> list[Trial]:
+        """Choose a plain space-filling design, which looks at no result and at no budget.
+
+        Parameters
+        ----------
+        count : int
+            The number of points, up to 10,000. Each gets `replicates` trials.
+        source : label, optional
+            The default is the target.
+        fixed : dict, optional
+            As for `ask`.
+        queue : bool, default False
+            Whether `run` is to make the runs. By default you tell their results.
+
+        Returns
+        -------
+        A list of pending `Trial`s, which is shorter if the space has too few points left.
+
+        Examples
+        --------
+        >>> study = Study({"x": (0.0, 1.0)}, learn="value")
+        >>> sorted(int(5 * trial.params["x"]) for trial in study.sample(5))
+        [0, 1, 2, 3, 4]
+        """
+        if not _is_whole(count, 1, _MOST_FIRST_RUNS):
+            raise InputError(f"count must be a whole number from 1 to {_MOST_FIRST_RUNS:,}, not {shown(count)}.")
+        return self.state.fixing(fixed).sample(int(count), self._sources.checked(source), QUEUED if queue else None)
+
+    def _stored(self, trial: Trial | int) -> tuple[Trial, bool]:
+        """The trial as the file has it, and whether it is withdrawn."""
+        number = trial.number if isinstance(trial, Trial) else trial
+        if isinstance(number, numbers.Integral):
+            if stored := self._log.trial(int(number)):
+                return stored, False
+            if stored := self._log.withdrawn().get(int(number)):
+                return stored, True
+        raise InputError(f"There is no trial {shown(number)}; ask first, or use add for a run of your own.")
+
+    def _at_real_settings(self, trial: Trial, params: Params | None) -> Trial:
+        if params is None:
+            return trial
+        if not isinstance(params, Mapping):
+            raise InputError(f"params must be a dict from inputs to the values that they had, not {shown(params)}.")
+        self.space.require_names(params)
+        checked = self.space.checked(self.space.applying(trial.params) | dict(params))
+        return dataclasses.replace(trial, params=checked)
+
     def tell(
-        self, trial: Trial | int, value: Any = None, *, failure: str | None = None, cost: float | None = None
+        self,
+        trial: Trial | int,
+        value: Any = None,
+        *,
+        failure: str | None = None,
+        cost: float | None = None,
+        params: Params | None = None,
+        replace: bool = False,
+        note: str | None = None,
     ) -> None:
         """Record the result of a run that was asked for.
 
         Telling the same result twice is harmless, and may add further outputs. Another result for a run that is done
-        is refused; a failed run may be told again.
+        needs `replace`; a failed run may be told again. `revisions` keeps whatever is overwritten.
 
         Parameters
         ----------
@@ -215,24 +286,79 @@ class Study:
             Why the run failed.
         cost : float, optional
             What it cost, in place of the source's cost. A source whose cost is measured needs it.
+        params : dict, optional
+            The real settings of any inputs that were not set as asked.
+        replace : bool, default False
+            Whether to correct a run that is done, or to put back one that was withdrawn. Outputs that are not given
+            stay as they are, and so do all of them without a `value`.
+        note : str, optional
+            Why, for `revisions`.
+
+        Examples
+        --------
+        >>> study = Study({"heat": (40, 100)})
+        >>> trial = study.ask()
+        >>> study.tell(trial, 45.0, params={"heat": 72})
+        >>> study.tell(trial, 4.5, replace=True, note="a slipped point")
+        >>> study.best.params, study.best.value, study.revisions.change.tolist()
+        ({'heat': 72.0}, 4.5, ['run at other settings', 'corrected'])
         """
-        number = trial.number if isinstance(trial, Trial) else trial
+        outcome = Outcome(outputs_from(value, self.goal.needs), str(failure) if failure else None)
+        note = str(note) if note else None
         with self.transaction():
-            stored = self._log.trial(int(number)) if isinstance(number, numbers.Integral) else None
-            if stored is None:
-                raise InputError(f"There is no trial {shown(number)}; ask first, or use add for a run of your own.")
+            stored, is_withdrawn = self._stored(trial)
+            number = stored.number
+            if is_withdrawn and not replace:
+                raise InputError(f"Trial {number} was withdrawn; tell it with replace=True to put it back.")
+            stored = self._log.as_read(stored) if is_withdrawn else stored
             if cost is None and stored.state == PENDING and stored.source in self.measured:
                 raise InputError(f"The source {stored.source!r} has no fixed cost, so give the cost of trial {number}.")
-            outputs = outputs_from(value, self.goal.needs)
-            kept = self.state.record(stored, Outcome(outputs, str(failure) if failure else None), cost)
-            if kept.state != DONE:
-                return
-            # Their texts are compared, as NaN does not equal itself.
-            shared = self.goal.needs | (kept.outputs.keys() & outputs.keys())
-            if failure or any(repr(kept.outputs[name]) != repr(outputs.get(name)) for name in shared):
-                raise InputError(f"Trial {number} already has another result, {kept.outputs}; that is kept.")
-            if outputs.keys() - kept.outputs.keys():
-                self._log.write(replace(kept, outputs=kept.outputs | outputs))
+            made = self._at_real_settings(stored, params)
+            if is_withdrawn and stored.state == PENDING and value is None and not failure:
+                self._log.write(made)
+            elif replace and (is_withdrawn or stored.state != PENDING):
+                if value is None and not failure and not stored.outputs:
+                    outcome = Outcome({}, stored.reason)
+                self.state.correct(made, outcome._replace(outputs=stored.outputs | outcome.outputs), cost, note)
+            elif (kept := self.state.record(made, outcome, cost, note)).state == DONE:
+                self._add_outputs(kept, made.params, outcome)
+
+    def _add_outputs(self, kept: Trial, params: Params, outcome: Outcome) -> None:
+        """To a run that is done, unless what is told contradicts it."""
+        outputs = outcome.outputs
+        # Their texts are compared, as NaN does not equal itself.
+        shared = self.goal.needs | (kept.outputs.keys() & outputs.keys())
+        if outcome.failure or any(repr(kept.outputs[name]) != repr(outputs.get(name)) for name in shared):
+            raise InputError(f"Trial {kept.number} already has another result, {kept.outputs}; {_KEPT_UNLESS_REPLACED}")
+        if params != kept.params:
+            raise InputError(f"Trial {kept.number} already has other settings, {kept.params}; {_KEPT_UNLESS_REPLACED}")
+        if outputs.keys() - kept.outputs.keys():
+            self._log.write(dataclasses.replace(kept, outputs=kept.outputs | outputs))
+
+    def withdraw(self, trial: Trial | int, note: str | None = None) -> None:
+        """Take a run out of the study: one that is spoilt, or will never be made.
+
+        It no longer counts for the models, the answer or the cost. Unlike a failure, it does not make the search
+        avoid its point. `revisions` keeps it, and `tell(trial, replace=True)` puts it back.
+
+        Parameters
+        ----------
+        trial : Trial or int
+            The trial, or its number. Withdrawing it twice is harmless.
+        note : str, optional
+            Why, for `revisions`.
+
+        Examples
+        --------
+        >>> study = Study({"x": (0.0, 1.0)})
+        >>> study.withdraw(study.ask(), "the sample was dropped")
+        >>> study.trials, study.revisions.note.tolist()
+        ([], ['the sample was dropped'])
+        """
+        with self.transaction():
+            stored, is_withdrawn = self._stored(trial)
+            if not is_withdrawn:
+                self.state.withdraw(stored.number, str(note) if note else None)
 
     def add(
         self, runs: Any, value: Any = None, source: Any = None, cost: float = 0.0, *, failure: str | None = None
@@ -291,7 +417,7 @@ class Study:
     def run(
         self,
         simulate: Callable[..., Any] | Simulator,
-        budget: float,
+        budget: float | None = None,
         *,
         stop_at: float | None = None,
         workers: int | None = None,
@@ -305,8 +431,9 @@ class Study:
         simulate : function
             simulate(params, source), or without sources simulate(params). It returns a number or a dict of outputs.
             NaN, None, an exception, a crash or a diverged value makes a failed run.
-        budget : float
-            The total cost, earlier runs included; without sources, the number of runs.
+        budget : float, optional
+            The total cost, earlier runs included; without sources, the number of runs. If it is left out, only the
+            runs that are queued or were interrupted are made.
         stop_at : float, optional
             Stop once the best confirmed value is this good.
         workers : int, optional
@@ -320,7 +447,11 @@ class Study:
         -------
         `best`, or with uncertain inputs `predicted_best`. `stop_reason` says why it stopped.
         """
-        if not (is_usable_number(budget) and budget > 0):
+        if budget is None and not self.has_waiting_runs:
+            raise InputError(
+                "No run is queued, so give a budget: the total cost, or without sources the number of runs."
+            )
+        if budget is not None and not (is_usable_number(budget) and budget > 0):
             raise InputError(f"budget must be a number above zero, not {shown(budget)}.")
         if stop_at is not None and not (is_usable_number(stop_at) or stop_at in (math.inf, -math.inf)):
             raise InputError(f"stop_at must be a number, not {shown(stop_at)}.")
@@ -340,6 +471,19 @@ class Study:
     def runs(self) -> Any:
         """A DataFrame: trial, source, state, cost, the inputs, the outputs, and the reason for a failure."""
         return views.table(self.trials, self.space)
+
+    @property
+    def revisions(self) -> Any:
+        """A DataFrame of what corrections and withdrawals have overwritten, the earliest first.
+
+        It has the `time`, `change` and `note`, and then the columns of `runs` for the trial as it stood before.
+        """
+        return views.revision_table(self._log.revisions())
+
+    @property
+    def has_waiting_runs(self) -> bool:
+        """Whether some runs are queued, or were started by `run` and have not ended."""
+        return any(trial.state == PENDING and trial.owner for trial in self._log.trials())
 
     @property
     def best(self) -> Trial | None:
@@ -363,7 +507,8 @@ class Study:
 
         Returns
         -------
-        A `GP`, or with several sources a `MultiFidelityGP`. It knows each choice of an input by its text.
+        A `GP`, or with several sources a `MultiFidelityGP`. It has an output for each one that is learned, and knows
+        each category by its text.
         """
         from gpfuse.estimators.gp import estimator_of  # scikit-learn is slow to load
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 PENDING, DONE, FAILED = "pending", "done", "failed"
 QUEUED = "queue"
+CORRECTED, MOVED, TOLD_AGAIN, WITHDRAWN = "corrected", "run at other settings", "told again", "withdrawn"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,17 @@ class Trial:
     """The path of what its command printed."""
     owner: str | None = None
     """Who is to finish it: a call of `run`, by its token; any such call, if QUEUED; or whoever asked, if None."""
+
+
+class Revision(NamedTuple):
+    """A trial as it stood before a change."""
+
+    before: Trial
+    change: str
+    """One of "corrected", "run at other settings", "told again" (after a failure) and "withdrawn"."""
+    time: str
+    """In UTC, as in 2024-01-31T14:05:00Z."""
+    note: str | None
 
 
 class Prediction(NamedTuple):

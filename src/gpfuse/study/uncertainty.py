@@ -3,17 +3,18 @@
 `scipy.stats` and the analysis that builds on it are imported on use, as they are slow to load.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.data import Points
+from gpfuse.data.inputs import find_input
 from gpfuse.errors import InputError
 from gpfuse.estimators.fitted import FittedModel
 from gpfuse.estimators.surrogate import Surrogate
-from gpfuse.search.dimensions import Integer, Real, shown
+from gpfuse.search.dimensions import Category, Ordered, Real, shown
 from gpfuse.search.expressions import Expression
 from gpfuse.search.robust import Robust
 from gpfuse.search.space import Params, Space
@@ -33,6 +34,17 @@ _MOST_OUTSIDE = 0.025
 _LEAST_TAIL = 0.02
 
 
+def with_weighted_lists(space: Space, uncertain: Any) -> Space:
+    """The space with each uncertain list of numbers as a category, since its distribution is a weight for each."""
+    names = {find_input(space.inputs, key).name for key in uncertain} if isinstance(uncertain, Mapping) else set()
+    lists = {
+        name: Category(kind.choices, when=kind.when)
+        for name, kind in space.dimensions.items()
+        if name in names and isinstance(kind, Ordered)
+    }
+    return Space(space.dimensions | lists) if lists else space
+
+
 def _levels(count: int, dimensions: int) -> Array:
     """Each input takes the middle of every stratum once; Sobol's order spreads their combinations."""
     from scipy import stats
@@ -45,8 +57,11 @@ def _numeric_nodes(space: Space, laws: "Distributions", nodes: Array) -> Iterato
     for each in laws.quantiles:
         if isinstance(kind := space.dimensions[each.name], Real):
             values = nodes[:, laws.columns.index(each.column)]
-            if isinstance(kind, Integer):
-                np.rint(values, out=values)
+            if kind.periodic:
+                values[:] = kind.from_unit(kind.to_unit(values))
+            elif not kind.is_continuous:
+                within = (kind.low - (kind.step or 1) / 2 <= values) & (values <= kind.high + (kind.step or 1) / 2)
+                values[within] = kind.values_at(kind.codes_of(values[within]))
             yield each.name, kind, values
 
 
@@ -69,11 +84,13 @@ def _unit_nodes(space: Space, laws: "Distributions") -> Array:
 
 def _require_supported(space: Space, goal: Goal, names: list[str]) -> None:
     constrained = [rule.text for rule in goal.allowed if isinstance(rule, Expression) and rule.names & set(names)]
+    conditional = {each for name, kind in space.dimensions.items() if kind.when for each in (name, *kind.when)}
     for is_refused, what in (
         (goal.aim == "learn", "learn; learn the function, then use expectation on its model"),
         (space.table is not None, "a table of candidates; give the inputs' bounds"),
         (goal.limits, "constraints on outputs; add a penalty to the objective"),
         (constrained, f"a constraint on one of them ({', '.join(constrained)}); constrain only the design"),
+        (conditional.intersection(names), "a when that has or names one of them; keep conditions to the design"),
         (len(names) == len(space.inputs), "nothing left to choose; leave at least one input certain"),
     ):
         if is_refused:

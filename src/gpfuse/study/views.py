@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from gpfuse.errors import InputError
 from gpfuse.intervals import Z95
-from gpfuse.search.dimensions import Category
+from gpfuse.search.dimensions import Category, Integer
 from gpfuse.search.space import Params, Space
 from gpfuse.study.goal import Goal
 from gpfuse.study.state import StudyState
-from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
+from gpfuse.study.trial import DONE, FAILED, PENDING, WITHDRAWN, Prediction, Revision, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
 OWN_COLUMNS = ("trial", "source", "state", "cost", "reason")
-_SHOWN_FAILURES = 5
+_SHOWN_FAILURES, _SHOWN_REVISIONS = 5, 3
 
 
 def column_for(name: str) -> str:
@@ -39,18 +39,39 @@ def is_plain(choices: Sequence[Any]) -> bool:
     return len(kinds) == 1 and kinds <= {str, int, float, bool}
 
 
-def table(trials: list[Trial], space: Space) -> "pd.DataFrame":
-    """A row for each trial: its number, source, state and cost, the inputs, the outputs, and why it failed."""
+def _table(trials: list[Trial], params: "pd.DataFrame") -> "pd.DataFrame":
     import pandas as pd
 
     own = pd.DataFrame([(t.number, t.source, t.state, t.cost, t.reason) for t in trials], columns=OWN_COLUMNS)
-    params = {}
+    outputs = pd.DataFrame([trial.outputs for trial in trials]).drop(columns=list(params), errors="ignore")
+    named = pd.concat([params, outputs], axis=1).rename(columns=column_for)
+    return pd.concat([own.drop(columns="reason"), named, own["reason"]], axis=1)
+
+
+def table(trials: list[Trial], space: Space) -> "pd.DataFrame":
+    """A row for each trial: its number, source, state and cost, the inputs, the outputs, and why it failed.
+
+    An input's cell is empty where it does not apply.
+    """
+    import pandas as pd
+
+    points, params = [space.applying(trial.params) for trial in trials], {}
     for name, kind in space.dimensions.items():
         keeps_objects = isinstance(kind, Category) and not is_plain(kind.choices)
-        params[name] = pd.Series([trial.params[name] for trial in trials], dtype=object if keeps_objects else None)
-    outputs = pd.DataFrame([trial.outputs for trial in trials]).drop(columns=list(params), errors="ignore")
-    named = pd.concat([pd.DataFrame(params), outputs], axis=1).rename(columns=column_for)
-    return pd.concat([own.drop(columns="reason"), named, own["reason"]], axis=1)
+        has_gaps = isinstance(kind, Integer) and kind.when
+        dtype = object if keeps_objects else "Int64" if has_gaps else None
+        params[name] = pd.Series([point.get(name) for point in points], dtype=dtype)
+    return _table(trials, pd.DataFrame(params))
+
+
+def revision_table(revisions: list[Revision]) -> "pd.DataFrame":
+    """A row for each revision: when, what and why, and then the trial as it stood before."""
+    import pandas as pd
+
+    trials = [each.before for each in revisions]
+    own = pd.DataFrame([(each.time, each.change, each.note) for each in revisions], columns=["time", "change", "note"])
+    before = _table(trials, pd.DataFrame([trial.params for trial in trials]))
+    return pd.concat([own, before.rename(columns={name: f"{name}_" for name in own.columns})], axis=1)
 
 
 def rows_of(runs: "pd.DataFrame", space: Space, goal: Goal, source: Any) -> list[tuple[Params, dict[str, Any], Any]]:
@@ -101,10 +122,32 @@ def describe(state: StudyState, trial: Trial) -> str:
     name = f"trial {trial.number}{_on_source(trial.source)}"
     if trial.state == FAILED:
         return f"{name} failed: {trial.reason}" + (f"; see {trial.log}" if trial.log else "")
-    line = f"{name}: {state.goal.objective.text} = {trial.value:.6g}"
+    values = {each.text: float(each(trial.outputs | trial.params)) for each in state.goal.quantities}
+    line = f"{name}: {show_values(values)}"
     if broken := state.goal.broken(trial):
         return f"{line}, breaks {broken[0]}"
     return line if state.inside([trial])[0] else f"{line}, outside the space"
+
+
+def describe_revisions(state: StudyState) -> list[str]:
+    """A line on each revision, with what it overwrote."""
+    present = {trial.number: trial for trial in state.log.trials()}
+    lines, later = [], dict(present)
+    for before, change, _, note in reversed(state.log.revisions()):
+        old, after = before.params | before.outputs, later.get(before.number)
+        if change == WITHDRAWN or after is None:
+            old = dict(before.outputs)
+        else:
+            new = after.params | after.outputs
+            old = {name: value for name, value in old.items() if str(new.get(name)) != str(value)}
+            old |= {"cost": before.cost} if before.state != PENDING and before.cost != after.cost else {}
+        verb = "it was asked with" if before.state == PENDING else "it had"
+        was = f"; {verb} {show_values(old)}" if old else f"; it had failed: {before.reason}" if before.reason else ""
+        if change == WITHDRAWN and before.number in present:
+            change += " and later put back"
+        lines.append(f"trial {before.number} {change}" + (f" ({note})" if note else "") + was)
+        later[before.number] = before
+    return lines[::-1]
 
 
 def spent_text(state: StudyState, budget: float | None) -> str:
@@ -118,12 +161,12 @@ def _answer(state: StudyState, trials: list[Trial]) -> list[tuple[str, str]]:
         rows.append(("Uncertain", f"{', '.join(state.uncertainty.names)}; no single run confirms the answer"))
     elif best := state.best():
         rows.append(("Best", f"{state.quantity} = {best.value:.6g}, confirmed by trial {best.number}"))
-        rows += [("", show_values(best.params)), ("", show_values(best.outputs))]
+        rows += [("", show_values(state.space.applying(best.params))), ("", show_values(best.outputs))]
     else:
         rows.append(("Best", "no feasible run on the target yet"))
     if predicted := state.predicted_best(trials):
         rows.append(("Predicted", f"{state.quantity} = {with_interval(predicted)}"))
-        rows.append(("", show_values(predicted.params)))
+        rows.append(("", show_values(state.space.applying(predicted.params))))
     return rows
 
 
@@ -140,5 +183,9 @@ def facts(state: StudyState, budget: float | None = None) -> list[tuple[str, str
         if outside := int((~state.inside(trials)).sum()):
             rows.append(("Outside", f"{outside} of them, which inform the model and are never the answer"))
         rows += _answer(state, trials)
+    revisions = describe_revisions(state)
+    if len(revisions) > _SHOWN_REVISIONS:
+        rows.append(("Revised", f"{len(revisions)} times in all; the latest are"))
+    rows += [("Revised", line) for line in revisions[-_SHOWN_REVISIONS:]]
     failed = [trial for trial in trials if trial.state == FAILED]
     return rows + [("Failure", describe(state, trial)) for trial in failed[-_SHOWN_FAILURES:]]
