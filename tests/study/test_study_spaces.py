@@ -103,7 +103,7 @@ def test_the_nearest_point_is_that_of_a_general_solver(seed):
 def test_a_climb_keeps_the_sum_and_leaves_a_wall_only_uphill():
     space = Study(**shares(3)).space
     X, gradients = np.array([[0.0, 0.5, 0.5]] * 2), np.array([[-1.0, 2.0, 1.0], [3.0, 0.0, 0.0]])
-    moves = space.free_directions(X, gradients, np.zeros(3), np.ones(3)) @ gradients[:, :, None]
+    moves = space.free_directions(X, gradients) @ gradients[:, :, None]
     assert moves[:, :, 0] == pytest.approx(np.array([[0, 0.5, -0.5], [2, -1, -1]]))
 
 

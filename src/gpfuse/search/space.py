@@ -400,19 +400,18 @@ class Space:
         assert self.linear is not None
         return self._with_linear(X, partial(self.linear.redrawn, rng=rng))
 
-    def free_directions(self, X: Array, gradients: Array, lower: Array, upper: Array) -> Array:
-        """For each point, the projection of a move of `real_columns` onto those that a climb can make from there.
+    def free_directions(self, X: Array, gradients: Array) -> Array:
+        """For each point, the projection of a move of `real_columns` onto those that `linear` lets a climb make.
 
         They keep the equalities, and follow the bounds and the inequalities that the gradient presses against.
         """
+        assert self.linear is not None
         columns, count = self.real_columns, len(self.real_columns)
-        at_upper, at_lower = X[:, columns] >= upper, X[:, columns] <= lower
+        at_upper, at_lower = X[:, columns] >= 1, X[:, columns] <= 0
         is_held = np.zeros((len(X), self.width), dtype=bool)
         for name, applies in self._applying(X).items():
             is_held[:, self._by_name[name].column] = ~applies
         is_held = is_held[:, columns]
-        if self.linear is None:
-            return np.eye(count) * ~(is_held | np.where(gradients > 0, at_upper, at_lower))[:, None]
         values = np.column_stack([self._values(X, name) for name in self.linear.names]).astype(float)
         equal, at_most, is_touching = self.linear.blocking(values, SAME_POINT)
         slopes = np.zeros((*values.shape, self.width))  # of each value in the columns of X
