@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -150,6 +151,12 @@ def test_every_run_meets_mixed_constraints(inputs, rules):
         assert (margin(points) >= 0).all()
 
 
+def test_a_noisy_search_on_steps_goes_on_and_repeats_no_point():
+    study, rng = Study(**shares(4, step=0.05)), np.random.default_rng(0)
+    study.run(lambda p: (p["s0"] - 0.4) ** 2 + p["s1"] + 0.1 * rng.standard_normal(), 40)
+    assert len(asked(study).drop_duplicates()) == 40
+
+
 def test_shares_as_they_were_weighed_may_be_the_answer():
     study = Study(**shares(3))
     study.add({"s0": 0.33, "s1": 0.33, "s2": 0.33}, 2.0)
@@ -269,3 +276,16 @@ def test_a_study_file_has_them_all(command):
     assert command("report", "lab.toml").ok
     page = Path("lab.html").read_text(encoding="utf-8")
     assert "in steps of 0.05" in page and "when cooling is air" in page
+
+
+@pytest.mark.skipif(not shutil.which("ngspice"), reason="needs ngspice")
+def test_the_circuit_example_agrees_with_a_calculation_by_hand(command):
+    shutil.copytree(Path(__file__).parents[2] / "examples" / "circuit", "circuit")
+    study = gf.open_study("circuit/study.toml")
+    study.enqueue({"R1": 150e3, "R2": 22e3, "RC": 4700, "RE1": 330, "RE2": 470, "CE": 10})
+    assert command("run", "circuit/study.toml", "--budget", 1).ok
+    base, divider = 12 * 22 / 172, 150e3 * 22 / 172
+    emitter = (base - 0.66) / (800 + divider / 200)
+    outputs = study.trials[0].outputs
+    assert outputs["supply"] == pytest.approx(1000 * (emitter + 12 / 172e3), rel=0.05)
+    assert outputs["gain"] == pytest.approx(4700 * 22 / 26.7 / (330 + 0.026 / emitter), rel=0.05)

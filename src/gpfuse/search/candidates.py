@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist, pdist
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import point_keys
 from gpfuse.errors import InputError
+from gpfuse.search.dimensions import is_continuous
 from gpfuse.search.space import SAME_POINT, Space, distinct
 
 _MOST_DRAWS = 200_000
@@ -25,7 +26,7 @@ def gaps(X: Array, others: Array) -> Array:
 
 
 def is_new(space: Space, X: Array, used: Array) -> np.ndarray:
-    X = space.settled(X)
+    X = space.as_run(X)
     return gaps(X, used) > SAME_POINT if space.real_columns else ~np.isin(point_keys(X), point_keys(used))
 
 
@@ -71,6 +72,8 @@ def around(space: Space, centres: Array, reach: float, count: int, rng: np.rando
         cube = np.where(is_discrete & (rng.random(shape) < 0.5 / is_discrete.sum()), rng.random(shape), cube)
     cube[:, [space.inputs.index(each) for each in space.angles]] %= 1
     X = space.nearest(space.in_box(np.clip(cube, 0, 1)))
+    if not any(map(is_continuous, space.dimensions.values())):  # most small moves are then rounded away
+        X = distinct(X)
     return X[space.is_allowed(X)]
 
 

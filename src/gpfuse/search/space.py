@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from graphlib import CycleError, TopologicalSorter
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -38,6 +37,8 @@ Params = dict[str, Any]
 Allowed = Expression | Callable[[Params], bool]
 
 _MOST_LISTED_POINTS = 20_000
+# An input with more steps than this is climbed along as if it had none.
+_MANY_STEPS = 15
 _MOST_CANDIDATES = 1_000_000
 # On the unit cube: points that are closer than this differ only by rounding.
 SAME_POINT = 1e-9
@@ -110,7 +111,7 @@ class Space:
 
     Attributes
     ----------
-    real_columns : those of the inputs that may be moved by any amount.
+    real_columns : those of the inputs that a climb may move by any amount. `decode` rounds fine steps afterwards.
     angles, periods : the inputs that are periodic, and their periods by name.
     linear : the linear constraints, if there are any.
     tied : the names of the inputs that an equality ties to others.
@@ -135,8 +136,17 @@ class Space:
         self.periods = {name: float(kind.high - kind.low) for name, kind in ranges.items() if kind.periodic}
         self.angles = tuple(self._by_name[name] for name in self.periods)
         self.fixed = self._checked_part(fixed or {})
-        is_free = [is_continuous(kind) and each.name not in self.fixed for each, kind in self._pairs]
-        self.real_columns = [each.column for each in compress(self.inputs, is_free) if self.table is None]
+        free = {name: kind for name, kind in self.dimensions.items() if name not in self.fixed}
+        self._is_small = not any(map(is_continuous, free.values())) and (
+            math.prod(kind.count for kind in free.values()) <= _MOST_LISTED_POINTS
+        )
+        self._finely_stepped = [
+            name
+            for name, kind in free.items()
+            if isinstance(kind, Real) and kind.step and kind.count > _MANY_STEPS and not self._is_small
+        ]
+        moved = [name for name, kind in free.items() if is_continuous(kind) or name in self._finely_stepped]
+        self.real_columns = [self._by_name[name].column for name in moved if self.table is None]
         self.constrain(allowed)
 
     def constrain(self, allowed: Sequence[Allowed]) -> None:
@@ -212,6 +222,13 @@ class Space:
         X[:, [each.column for each in self.angles]] %= 1
         for name, applies in self._applying(X).items():
             self._put(X, name, [resting_value(self.dimensions[name])], ~applies)
+        return X
+
+    def as_run(self, X: Array) -> Array:
+        """The points that would be run for these."""
+        X = self.settled(X).copy()
+        for name in self._finely_stepped:
+            self._put(X, name, self._values(X, name))
         return X
 
     def idle(self, params: Mapping[str, Any]) -> list[str]:
@@ -326,9 +343,9 @@ class Space:
         """Every allowed point, if they are few enough to list."""
         if self.table is not None:
             return self._table_points[self._allowed_candidates]
-        counts = {name: 1 if name in self.fixed else kind.count for name, kind in self._discrete_or_fixed()}
-        if self.real_columns or math.prod(counts.values()) > _MOST_LISTED_POINTS:
+        if not self._is_small:
             return None
+        counts = {name: 1 if name in self.fixed else kind.count for name, kind in self.dimensions.items()}
         grid = np.indices(list(counts.values())).reshape(len(counts), -1)
         columns = {
             name: [self.fixed[name]] if name in self.fixed else self.dimensions[name].values_at(codes)
@@ -338,9 +355,6 @@ class Space:
         if self._conditions:
             points = distinct(points)
         return points[self.is_allowed(points)]
-
-    def _discrete_or_fixed(self) -> list[tuple[str, Dimension]]:
-        return [(name, kind) for name, kind in self.dimensions.items() if name in self.fixed or not is_continuous(kind)]
 
     def in_box(self, cube: Array) -> Array:
         """Points from one number in [0, 1] for each input, whatever the constraints."""
