@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import Bounds, OptimizeResult
 
 from gpfuse.errors import InputError
+from gpfuse.search.dimensions import Category, Ordered
 from gpfuse.search.space import Params
 from gpfuse.study.simulators import OfVector
 from gpfuse.study.study import Study
@@ -114,7 +115,7 @@ def minimize(
     if options.get("uncertain") is not None:
         raise InputError("minimize gives the best single run; for uncertain inputs, use a Study.")
     study = Study({f"x{at}": each for at, each in enumerate(bounds)}, random_state=random_state, **options)
-    has_choices = any(each.categories for each in study.space.inputs)
+    has_choices = any(isinstance(kind, Category | Ordered) for kind in study.space.dimensions.values())
     simulate = OfVector(f, tuple(study.space.dimensions), object if has_choices else float)
     starts = [] if x0 is None else _starting_points(study, x0)
     _start_from(study, starts, y0)
