@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist, pdist
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import point_keys
 from gpfuse.errors import InputError
-from gpfuse.search.dimensions import is_continuous
-from gpfuse.search.space import SAME_POINT, Space, distinct
+from gpfuse.search.dimensions import SAME_POINT, is_continuous
+from gpfuse.search.space import Space, distinct
 
 _MOST_DRAWS = 200_000
 _LATIN_HYPERCUBES = 20

@@ -13,6 +13,8 @@ from gpfuse.arrays import Array
 from gpfuse.data.encoding import LARGEST_MAGNITUDE, MOST_CATEGORIES
 from gpfuse.errors import InputError
 
+# On the unit cube: points that are closer than this differ only by rounding.
+SAME_POINT = 1e-9
 # Whole numbers are held in 64 bits.
 _LARGEST_INTEGER = 10**18
 # A float holds about 15 digits, and neighbouring steps must differ in them.

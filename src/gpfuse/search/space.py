@@ -6,7 +6,6 @@ A point has one form only: an input that does not apply there has its resting va
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,9 @@ from gpfuse.data.dataset import point_keys
 from gpfuse.data.encoding import MOST_CATEGORIES
 from gpfuse.data.frames import is_frame
 from gpfuse.errors import InputError
+from gpfuse.search.conditions import conditions_of, is_among, require_among
 from gpfuse.search.dimensions import (
+    SAME_POINT,
     Category,
     Dimension,
     Ordered,
@@ -40,8 +41,6 @@ _MOST_LISTED_POINTS = 20_000
 # An input with more steps than this is climbed along as if it had none.
 _MANY_STEPS = 15
 _MOST_CANDIDATES = 1_000_000
-# On the unit cube: points that are closer than this differ only by rounding.
-SAME_POINT = 1e-9
 # What was weighed or written down meets an equality to this share, as three times 0.33 makes 1.
 _WEIGHING_ERROR = 0.0102
 
@@ -58,50 +57,6 @@ def _from_table(table: Any) -> dict[str, Dimension]:
             Real(each.low, each.high) if is_range else Category(tuple(table[name].unique().tolist()))
         )
     return dimensions
-
-
-def _require_among(name: str, kind: Dimension, value: Any) -> Any:
-    """A user's value for an input, which must be one that a search could ask for."""
-    value = checked_value(name, kind, value)
-    if isinstance(kind, Category):
-        return value
-    if not kind.low <= value <= kind.high:
-        raise InputError(f"{name} = {value:g} lies outside its bounds [{kind.low:g}, {kind.high:g}].")
-    if kind.is_continuous:
-        return value
-    nearest = kind.values_at(kind.codes_of(np.array([value], dtype=float))).item()
-    if not math.isclose(nearest, value, rel_tol=ROUNDING):
-        raise InputError(f"{name} is never {value:g}; the nearest of its values is {nearest:g}.")
-    return nearest
-
-
-def _conditions(dimensions: Mapping[str, Dimension]) -> dict[str, dict[str, list[Any]]]:
-    """For each input that has a `when`, the values that others must have. Those others come before it."""
-    found: dict[str, dict[str, list[Any]]] = {}
-    for name, kind in dimensions.items():
-        if kind.when is not None and not isinstance(kind.when, Mapping):
-            raise InputError(f"Input {name!r}: when must give choices of other inputs by name, not {shown(kind.when)}.")
-        for other, wanted in (kind.when or {}).items():
-            if other not in dimensions or is_continuous(parent := dimensions[other]):
-                raise InputError(f"Input {name!r}: when names {other!r}, which is no input with choices or steps.")
-            is_one = not isinstance(wanted, list | tuple) or (isinstance(parent, Category) and parent.matching(wanted))
-            try:
-                values = [_require_among(other, parent, each) for each in ([wanted] if is_one else wanted)]
-            except InputError as error:
-                raise InputError(f"Input {name!r}: {error}") from None
-            if not values:
-                raise InputError(f"Input {name!r}: when gives no choice of {other}, so it would never apply.")
-            found.setdefault(name, {})[other] = values
-    try:
-        return {name: found[name] for name in TopologicalSorter(found).static_order() if name in found}
-    except CycleError as error:
-        raise InputError(f"The conditions of {', '.join(error.args[1][1:])} go in a circle; remove one.") from None
-
-
-def _is_among(values: np.ndarray, wanted: Sequence[Any], kind: Dimension) -> np.ndarray:
-    if isinstance(kind, Category):
-        return np.isin([str(value) for value in values], [str(each) for each in wanted])
-    return np.abs(kind.to_unit(values)[:, None] - kind.to_unit(wanted)).min(axis=1) <= SAME_POINT
 
 
 class Space:
@@ -131,7 +86,7 @@ class Space:
         self.inputs = tuple(encoded)
         self._pairs = list(zip(self.inputs, self.dimensions.values(), strict=True))
         self._by_name = {each.name: each for each in self.inputs}
-        self._conditions = _conditions(self.dimensions)
+        self._conditions = conditions_of(self.dimensions)
         ranges = {name: kind for name, kind in self.dimensions.items() if isinstance(kind, Real)}
         self.periods = {name: float(kind.high - kind.low) for name, kind in ranges.items() if kind.periodic}
         self.angles = tuple(self._by_name[name] for name in self.periods)
@@ -173,7 +128,7 @@ class Space:
         if not isinstance(fixed, Mapping):
             raise InputError(f"fixed must be a dict from inputs to their values, not {shown(fixed)}.")
         self.require_names(fixed)
-        return {name: _require_among(name, self.dimensions[name], value) for name, value in fixed.items()}
+        return {name: require_among(name, self.dimensions[name], value) for name, value in fixed.items()}
 
     def require_names(self, names: Collection[str]) -> None:
         for name in names:
@@ -210,7 +165,7 @@ class Space:
         for name, condition in self._conditions.items():
             applies[name] = np.ones(len(X), dtype=bool)
             for other, wanted in condition.items():
-                applies[name] &= _is_among(self._values(X, other), wanted, self.dimensions[other])
+                applies[name] &= is_among(self._values(X, other), wanted, self.dimensions[other])
                 applies[name] &= applies.get(other, True)
         return applies
 
@@ -239,7 +194,7 @@ class Space:
                 kind = self.dimensions[other]
                 if other not in idle and other in params:
                     value = np.fromiter([checked_value(other, kind, params[other])], dtype=object)
-                    if _is_among(value, wanted, kind)[0]:
+                    if is_among(value, wanted, kind)[0]:
                         continue
                 idle.append(name)
                 break
@@ -281,7 +236,7 @@ class Space:
         """Points that a user has told may miss an equality as far as weighing and rounding do."""
         holds = np.ones(rows, dtype=bool)
         for name, value in self.fixed.items():
-            holds &= _is_among(columns[name], [value], self.dimensions[name])
+            holds &= is_among(columns[name], [value], self.dimensions[name])
         for rule in self.allowed:
             if not isinstance(rule, Expression):
                 holds &= np.array([bool(rule(params)) for params in _records(columns)], dtype=bool)
@@ -318,7 +273,7 @@ class Space:
             low, high = kind.low - ROUNDING * abs(kind.low), kind.high + ROUNDING * abs(kind.high)
             inside &= (low <= columns[name]) & (columns[name] <= high)
             if isinstance(kind, Ordered):
-                inside &= _is_among(columns[name], kind.choices, kind)
+                inside &= is_among(columns[name], kind.choices, kind)
         # A user's function may not be defined beyond the bounds.
         within = {name: column[inside] for name, column in columns.items()}
         inside[inside] = self._meets_constraints(within, int(inside.sum()), is_told=True)
