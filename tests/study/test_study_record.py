@@ -167,7 +167,7 @@ def runs():
 
 
 def test_a_sheet_gives_the_real_settings(command, sheet):
-    real = sheet.assign(heat=sheet.heat + [0, 0.5, 0])
+    real = sheet.assign(heat=sheet.heat.add([0, 0.5, 0]))
     assert f"other settings than asked: trial 1 with heat = {real.heat[1]}." in tell(command, real).err
     assert "3 already known" in tell(command, real).err
     assert runs().heat.tolist() == real.heat.tolist()
