@@ -22,10 +22,14 @@ from gpfuse.report.style import (
     plain,
     thinned,
 )
+from gpfuse.report.wording import number
+from gpfuse.search.dimensions import Real
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
 
 _REFITS = 6
+# Over a smaller ratio a log axis labels its minor ticks too, and those run into each other.
+_FEW_DECADES = 100
 
 
 def checked_study(study: Any) -> Study:
@@ -39,8 +43,12 @@ def input_axes(study: Study, each: Input, label: str, ax: Axes | None) -> Axes:
     ax.locator_params(axis="x", nbins=4)
     if each.categories:
         name_categories(ax, each.categories)
-    elif getattr(study.space.dimensions[each.name], "log", False):
+    elif isinstance(kind := study.space.dimensions[each.name], Real) and kind.log:
         ax.set_xscale("log")
+        if kind.high < _FEW_DECADES * kind.low:
+            ticks = kind.from_unit(np.array([0.0, 0.5, 1.0])).astype(float)
+            ax.set_xticks(ticks, [number(tick, 3) for tick in ticks])
+            ax.tick_params(axis="x", which="minor", labelbottom=False)
     return ax
 
 
