@@ -80,13 +80,13 @@ def _kinks():
 
 def _mauna_loa(data):
     table = pd.read_csv(data / "mauna_loa_co2.csv")
-    past, future = table[table.year < 2010], table[table.year >= 2010]
-    gp = gf.GP().fit(past[["year"]], past.co2_ppm)
-    mean, std = gp.predict(future, return_std=True, noisy=True)
-    errors = mean - future.co2_ppm
-    row = {"Kernel": gp.kernel_.formula(), "Period": gp.kernel_.leaves()[1].period}
-    row |= {"RMSE to 2015, ppm": (errors[:60] ** 2).mean() ** 0.5, "RMSE to the end": (errors**2).mean() ** 0.5}
-    show("Mauna Loa, trained to 2010", [row | {"Coverage": coverage(mean, std, future.co2_ppm)}])
+    rows = []
+    for end in range(1975, 2020, 5):
+        past, future = table[table.year < end], table[table.year.between(end, end + 10)]
+        mean, std = gf.GP().fit(past[["year"]], past.co2_ppm).predict(future, return_std=True, noisy=True)
+        error = np.sqrt(np.mean((mean - future.co2_ppm) ** 2))
+        rows.append({"Trained to": end, "RMSE, ppm": error, "Coverage": coverage(mean, std, future.co2_ppm)})
+    show("Mauna Loa, forecast for ten years", rows)
 
 
 def run(data):

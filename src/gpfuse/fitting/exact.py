@@ -15,6 +15,7 @@ from gpfuse import progress
 from gpfuse.arrays import Array
 from gpfuse.data import Dataset
 from gpfuse.data.dataset import subset_order
+from gpfuse.fitting.cycles import averaged_cycles, is_cyclic
 from gpfuse.fitting.kernel_search import KernelSearch, predicts_as_well
 from gpfuse.fitting.outliers import without_outliers
 from gpfuse.fitting.spec import Ranked, Sampling, SourceDescription, SourceFit, SourceSpec
@@ -32,7 +33,7 @@ _MOST_SAMPLED_ROWS, _ROWS_PER_PARAMETER = 300, 12
 # With fewer, the time goes to Python, which threads cannot share.
 _FEWEST_ROWS_FOR_CORES = 12
 # The kernel search takes a third of the rows, within these limits, if that saves at least a fifth of them.
-_FEWEST_SEARCHED_ROWS, _MOST_SEARCHED_ROWS = 400, 1000
+_FEWEST_SEARCHED_ROWS, MOST_SEARCHED_ROWS = 400, 1000
 # On all rows, after such a search. Later steps mostly creep along ridges, on which predictions do not change.
 _FINAL_STEPS = 6
 # Of the first kernel's noise variance on all rows: what a better kernel is likely to leave.
@@ -76,7 +77,7 @@ def ranked(spec: SourceSpec, first: Tuned) -> list[Tuned]:
 def _search(spec: SourceSpec, first: Tuned) -> tuple[list[Tuned], tuple[Ranked, ...]]:
     """The finalists, fitted to all rows with the winner first; and everything that was tried."""
     data = first.data
-    size = min(max(_FEWEST_SEARCHED_ROWS, len(data) // 3), _MOST_SEARCHED_ROWS)
+    size = min(max(_FEWEST_SEARCHED_ROWS, len(data) // 3), MOST_SEARCHED_ROWS)
     if len(data) < 1.25 * size:
         tried = finalists = KernelSearch(spec, first).run()
     else:
@@ -118,6 +119,8 @@ def concluded(spec: SourceSpec, finalists: Sequence[Tuned], ranking: tuple[Ranke
     if spec.hyperparameters != "sample":
         is_left_to_us = spec.hyperparameters == "auto" and spec.kernel is None
         if not (is_left_to_us and _has_too_few_rows(best.model, len(data)) and np.ptp(data.y)):
+            if is_left_to_us and is_cyclic(best):
+                return replace(at_point(best, ranking), posterior=averaged_cycles(finalists))
             return at_point(best, ranking)
     most = spec.sampling.kernels if len(data) <= _FEW_ROWS else 1
     close = [each for each in finalists if each.evidence > best.evidence - _HOPELESS][:most]

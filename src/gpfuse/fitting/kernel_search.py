@@ -37,7 +37,7 @@ from gpfuse.kernels.model import Model
 from gpfuse.kernels.standard import Stationary
 
 # In log evidence: odds of 4.5 to 1.
-_MARGIN = 1.5
+MARGIN = 1.5
 # A bend below this changes the length scale across the range by less than a factor of 2.
 _WORTHWHILE_BEND = 0.7
 # Values are lopsided if it takes this bend to bring their median to the middle of the range.
@@ -103,7 +103,7 @@ class KernelSearch:
         model: Model,
         parent: Tuned | None = None,
         leaves: int | None = None,
-        margin: float = _MARGIN,
+        margin: float = MARGIN,
         start: Array | None = None,
     ) -> Tuned | None:
         """Tune a candidate from the first `leaves` of its parent, by default the best, which it may then replace."""
@@ -143,14 +143,14 @@ class KernelSearch:
         if max(map(abs, skews.values())) > _LOPSIDED:
             # On a sweep over decades the parent may be all noise, which no gradient leads out of.
             evened = self._with_kernel(Matern52(warp=list(skews), bend=Prior(list(skews.values()), 3.0)), self.tried[0])
-            afresh = self._consider(evened, start=evened.hyperprior.start, margin=0 if self.best is found else _MARGIN)
+            afresh = self._consider(evened, start=evened.hyperprior.start, margin=0 if self.best is found else MARGIN)
             if self.best is afresh:
                 return
         if found is not None:
             bends = found.theta[found.model.positions("bend")]
             bent = [name for name, bend in zip(skews, bends, strict=True) if abs(bend) > _WORTHWHILE_BEND]
             if 0 < len(bent) < len(skews):
-                margin = 0 if self.best is found else _MARGIN
+                margin = 0 if self.best is found else MARGIN
                 self._consider(self._with_kernel(Matern52(warp=bent)), found, margin=margin)
 
     def _families(self) -> None:
@@ -158,7 +158,7 @@ class KernelSearch:
         parent = self.best
         warp = _warp_of(parent)
         if warp["warp"] is not None:  # a warp may only have made up for a kernel that is too rough
-            self._consider(self._with_kernel(Gaussian()), self.tried[0], margin=-_MARGIN)
+            self._consider(self._with_kernel(Gaussian()), self.tried[0], margin=-MARGIN)
         elif len(self.tried) > 1:
             self._consider(self._with_kernel(Gaussian(**_warp_of(self.tried[-1]))), self.tried[-1])
         self._consider(self._with_kernel(Gaussian(**warp)), parent, margin=0)
@@ -217,6 +217,8 @@ class KernelSearch:
                 pure = replace(wave, period=multiple * period)
                 kernel = pure * Matern52(columns=others, variance=Fixed(1.0)) if others else pure
                 self._consider(replace(fresh, kernel=kernel), parent, 0, margin=0)
+                if multiple == 1 and self.spec.mean is None:
+                    self._consider(replace(fresh, kernel=kernel, mean="linear"), parent, 0)
         found = self._consider(replace(fresh, kernel=Gaussian() + wave), parent, 0)
         if found is None or found.evidence < self.best.evidence - 10 - 0.5 * len(self.data):
             return

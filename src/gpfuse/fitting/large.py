@@ -15,7 +15,8 @@ from gpfuse.arrays import Array, Indices
 from gpfuse.data.dataset import Dataset, subset_order
 from gpfuse.data.inputs import Domain
 from gpfuse.errors import InputError
-from gpfuse.fitting.exact import fit_exactly
+from gpfuse.fitting.exact import MOST_SEARCHED_ROWS, fit_exactly
+from gpfuse.fitting.kernel_search import KernelSearch
 from gpfuse.fitting.metrics import leave_one_out_scores
 from gpfuse.fitting.outliers import without_outliers
 from gpfuse.fitting.spec import SourceFit, SourceSpec
@@ -30,8 +31,8 @@ from gpfuse.solvers.mixture import is_worth_reducing, probe_points, reduced
 
 # On two cores, an exact fit to the first takes a few seconds, as does one factorisation of the second.
 _MOST_ROWS_TUNED_EXACTLY, _MOST_ROWS_SOLVED_EXACTLY = 4000, 10_000
-# The kernel search on the first takes about a second, and the second gives a score to about 2%.
-_SUBSET_ROWS, _SCORED_ROWS = 1200, 2000
+# These give a score to about 2%.
+_SCORED_ROWS = 2000
 # Tuning takes so many steps, and chooses the neighbours anew up to so many times: while the length scales still
 # change against each other by more than this in logarithm.
 _MOST_STEPS, _MOST_ROUNDS, _SETTLED = 12, 3, 0.3
@@ -64,11 +65,11 @@ def fit_source(spec: SourceSpec, domain: Domain, data: Dataset) -> SourceFit:
 
 def _fit_approximately(spec: SourceSpec, model: Model, data: Dataset) -> SourceFit:
     order = subset_order(data, model.domain.inputs)
-    first = tune(model, data.take(order[:_SUBSET_ROWS]))
+    first = tune(model, data.take(order[:MOST_SEARCHED_ROWS]))
     if spec.checks_outliers and (is_outlier := _outliers(first, data)).any():
         data = data.take(~is_outlier)
         return fit_source(replace(spec, outliers=False), model.domain.for_output(data.y), data)
-    on_subset = fit_exactly(replace(spec, hyperparameters="point", outliers=False), model, first.data)
+    on_subset = KernelSearch(spec, first).run()[0] if spec.kernel is None and np.ptp(first.data.y) else first
     solver = Vecchia() if isinstance(spec.solver, str) else spec.solver
     model, theta, log_likelihood, _ = _tune_on_all_rows(spec, solver, on_subset, data, order[:_SCORED_ROWS])
     if isinstance(spec.solver, str):
@@ -125,7 +126,7 @@ def _fresh_start(model: Model) -> Array:
 
 
 def _tune_on_all_rows(
-    spec: SourceSpec, solver: Approximation, on_subset: SourceFit, data: Dataset, scored_rows: Indices
+    spec: SourceSpec, solver: Approximation, on_subset: Tuned, data: Dataset, scored_rows: Indices
 ) -> _Candidate:
     def score(model: Model, theta: Array) -> float:
         return leave_one_out_scores(solver.posterior(model.compiled, theta, data), scored_rows)[0]

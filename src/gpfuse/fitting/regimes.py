@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpfuse.fitting.kernel_search import MARGIN
 from gpfuse.inference import Tuned, tune
-from gpfuse.kernels import Constant, Fixed, Matern52
+from gpfuse.kernels import Constant, Fixed, Matern52, Varying, White
 from gpfuse.kernels.gate import Gate
 from gpfuse.kernels.model import Model
 
@@ -28,7 +29,13 @@ def two_regimes(first: Tuned) -> Tuned | None:
     models = [replace(first.model, kernel=Matern52() + (Constant() + Matern52()) * gate) for gate in _gates(first)]
     fits = [tune(model, first.data, start=model.hyperprior.start, most_steps=_MOST_STEPS) for model in models]
     best = max([first, *fits], key=lambda each: each.evidence)
-    return None if best is first else best
+    if best is first:
+        return None
+    if not isinstance(first.model.noise, White):
+        return best
+    uneven = replace(best.model, noise=Varying())  # separated flow scatters more than attached flow
+    found = tune(uneven, first.data, start=best.start_for(uneven), most_steps=_MOST_STEPS)
+    return found if found.evidence > best.evidence + MARGIN else best
 
 
 def _gates(first: Tuned) -> list[Gate]:
