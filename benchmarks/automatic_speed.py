@@ -22,8 +22,10 @@ def _compared(name, problem, peer, seeds):
 def run(data):
     gf.GP().fit(*drawn(f.hartmann, 6, 0.1, 20, 0)[:2])
     rows = [_compared("Forrester, exact", partial(drawn, f.forrester, 1, 0, 10), "BoTorch", 3)]
-    rows += [_compared("Branin, noisy", partial(drawn, f.branin, 2, 0.1, n), "BoTorch", 3) for n in (30, 100)]
-    rows += [_compared("Hartmann 6, noisy", partial(drawn, f.hartmann, 6, 0.1, n), "BoTorch", 3) for n in (50, 85, 100)]
+    rows += [_compared("Branin, noisy", partial(drawn, f.branin, 2, 0.1, n), "BoTorch", 3) for n in (30, 100, 200)]
+    rows += [
+        _compared("Hartmann 6, noisy", partial(drawn, f.hartmann, 6, 0.1, n), "BoTorch", 3) for n in (50, 100, 200)
+    ]
     rows += [_compared("Hartmann 6, noisy", partial(drawn, f.hartmann, 6, 0.1, n), "gpflash", 2) for n in (1000, 2000)]
     for name in ("concrete", "airfoil_self_noise", "power_plant") if data else ():
         rows.append(_compared(name, partial(split_table, data / f"{name}.csv", most_rows=1500), "gpflash", 2))

@@ -191,7 +191,10 @@ def jobs(folder):
             yield f"{name}: std at 20,000", partial(model.predict, many, True)
             yield f"{name}: gradient", partial(model.gradient, many[:200])
             yield f"{name}: covariance", partial(model.predict, many[:500], return_cov=True)
-            yield f"{name}: condition", lambda model=model: model.condition(many[-1:], [0.0]).predict(many[-1:], True)
+            yield (
+                f"{name}: condition",
+                lambda model=model: model.condition(many[-1:], model.predict(many[-1:])).predict(many[-1:], True),
+            )
             yield f"{name}: suggest", partial(gf.suggest, model, 3)
             yield f"{name}: save", partial(model.save, path)
             yield f"{name}: load", lambda path=path: gf.load(path).predict(many[-1:], True)

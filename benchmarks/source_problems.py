@@ -60,8 +60,8 @@ def _unrelated(X):
     return np.sin(7 * X[:, 0] + 1) * np.cos(5 * X[:, 1]) + np.sin(9 * X[:, 1])
 
 
-def development(data):
-    """The problems that were in view while the model was designed."""
+def standard(data):
+    """The problems on which multi-fidelity models are usually compared."""
     problems = {
         "Forrester, 11 + 4": partial(analytic, f.pair(mf2.forrester), 1, (11, 4)),
         "Currin, 30 + 8": partial(analytic, f.pair(mf2.currin), 2, (30, 8)),
@@ -77,8 +77,8 @@ def development(data):
     return problems
 
 
-def held_out(data):
-    """Problems that were first run after the design was settled."""
+def further(data):
+    """More functions, and real tables."""
     springs = [partial(f.oscillator, steps=8), partial(f.oscillator, steps=25), f.oscillator]
     rough_friedman = [lambda X: f.friedman(X * [0.9, 1, 1, 0, 1]), f.friedman]
     xfoil = Path(__file__).parent.parent / "examples" / "xfoil_runs.csv"
@@ -103,6 +103,14 @@ def held_out(data):
             "mf_naca0012_cp, 200 + 20": partial(stacked, *pressure),
             "mf_hoip, three sources, 80 + 80 + 20": partial(stacked, *perovskites, categories=True),
         }
+        plate = partial(stacked, data / "mf_plate_with_hole.csv", ["H", "t", "r", "e", "P"])
+        indentation = partial(stacked, data / "mf_indentation.csv", ["n", "E_GPa", "sy_GPa"])
+        meshes = {"coarse": 50, "medium": 20, "fine": 8}
+        problems["mf_plate_with_hole, stress, 50 + 20 + 8"] = partial(plate, "stress", "mesh", meshes)
+        problems["mf_plate_with_hole, f1, 50 + 8"] = partial(plate, "f1", "mesh", {"coarse": 50, "fine": 8})
+        for output in ("C_GPa", "dPdh", "WpWt"):
+            counts = {"fem2d": 60, "fem3d": 6}
+            problems[f"mf_indentation, {output}, 60 + 6"] = partial(indentation, output, "source", counts)
     return problems
 
 

@@ -18,11 +18,15 @@ def _scores(name, problem):
     # A real table's test values are measurements, so gpfuse's interval is for a measurement too.
     is_measured, records = problem.func is not source_problems.analytic, []
     for seed in range(6):
-        levels, Z, truth, noisy = source_problems.standardised(problem(seed))
+        levels, Z, truth, _ = drawn = problem(seed)
         models = {"gpfuse": fit(levels), "Accurate rows alone": gf.GP().fit(*levels[-1])}
-        predictions = {who: model.predict(Z, return_std=True, noisy=is_measured) for who, model in models.items()}
-        predictions |= {who: peers.predictions(who, (levels, noisy), Z) for who in peers.SEVERAL}
-        for who, (mean, std) in predictions.items():
+        for who, model in models.items():
+            lower, upper = model.predict_interval(Z, noisy=is_measured)
+            covered = np.mean((lower <= truth) & (truth <= upper))
+            records.append((who, np.log(relative_error(model.predict(Z), truth)), covered))
+        levels, Z, truth, noisy = source_problems.standardised(drawn)
+        for who in peers.SEVERAL:
+            mean, std = peers.predictions(who, (levels, noisy), Z)
             if np.isfinite(mean).all():
                 records.append((who, np.log(relative_error(mean, truth)), coverage(mean, std, truth)))
     means = pd.DataFrame(records, columns=["who", "error", "coverage"]).groupby("who").mean()
@@ -41,7 +45,7 @@ def _scores(name, problem):
 
 
 def run(data):
-    for title, problems in (("Development", source_problems.development), ("Held-out", source_problems.held_out)):
+    for title, problems in (("Standard", source_problems.standard), ("Further", source_problems.further)):
         table = pd.DataFrame([_scores(*item) for item in problems(data).items()])
         show(f"{title} problems: RMSE over the truth's spread, six designs", table)
         ratio = geometric_mean(table.Ratio)

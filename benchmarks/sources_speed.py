@@ -32,7 +32,7 @@ def _large():
 
 def run(data):
     rows = []
-    for name, problem in source_problems.development(data).items():
+    for name, problem in source_problems.standard(data).items():
         levels, _, _, noisy = source_problems.standardised(problem(0))
         for who in () if rows else peers.SEVERAL:
             _peer_seconds(who, levels, noisy)  # for its imports

@@ -73,10 +73,11 @@ def _one_kernel(rows, folder):
             "scikit-learn": lambda: scikit.sample_y(Z, 100),
         },
     )
-    more, values = np.vstack([X, one]), np.append(y, 0.0)
+    value = gp.predict(one)
+    more, values = np.vstack([X, one]), np.append(y, value)
     yield (
         "One more row, then a prediction",
-        lambda: gp.condition(one, [0.0]).predict(one, True),
+        lambda: gp.condition(one, value).predict(one, True),
         {
             "gpflash": lambda: (
                 gpflash.GaussianProcess()

@@ -33,6 +33,8 @@ class ModelFile:
         if (self.document["format"], self.document["version"]) != ("gpfuse model", 2):
             raise ValueError(f"{path} is not a model file of format 2.")
         self.functions = {function.__name__: function for function in functions}
+        inputs = [each for each in self.document["inputs"] for _ in each["categories"] or [None]]
+        self.spans = np.array([each["high"] - each["low"] or abs(each["low"]) or 1.0 for each in inputs])
         outputs = self.document["outputs"]
         self.posteriors = [self.posterior(output["posterior"], self.data(output)) for output in outputs]
 
@@ -260,6 +262,9 @@ class Offset:
         mean, variance, noise = self.inner.predict(points)
         return mean + self.offsets[points.source], variance, noise
 
+    def covariance(self, A, B):
+        return self.inner.covariance(A, B)
+
 
 class Exact:
     def __init__(self, file, record, data, link):
@@ -380,6 +385,9 @@ class Calibrated:
         widening = self.scale * self.widening(points)
         return mean, widening * variance, widening * noise
 
+    def covariance(self, A, B):
+        return self.scale * np.sqrt(np.outer(self.widening(A), self.widening(B))) * self.inner.covariance(A, B)
+
 
 class Transformed:
     def __init__(self, file, record, data, link):
@@ -452,6 +460,7 @@ class Level:
         self.source = record["source"]
         self.link = record["link"]
         self.levels = levels
+        self.spans = file.spans
         self.width = data.X.shape[1]
         # Every member of a mixture asks the same of the parents. Rows are told apart by identity.
         self.extended = cache(self.extended)
@@ -473,23 +482,39 @@ class Level:
             above, below = (self.levels[0].predict(Rows.at(moved, 0))[0] for moved in (X + step, X - step))
             columns.append(above - below)
         if self.link["shares_residuals"]:
-            columns += self.parents[-1].residual_columns(X)
+            columns += self.parents[-1].residual_columns(X, self.link["residual_reach"], self.spans)
         return Rows.at(np.column_stack([X, *columns]), self.source)
 
-    def residual_columns(self, X):
+    def residual_columns(self, X, reach, spans):
         mean, _, noise = self.predict(Rows.at(X, self.source))
-        same = (X[:, None] == self.data.X[:, : self.width]).all(axis=2)
-        count = same.sum(axis=1)
-        residual = same @ self.data.y / np.maximum(count, 1) - mean
-        return [np.where(count > 0, residual, 0), np.where(count > 0, 0, np.sqrt(noise))]
+        distances = cdist(X / spans, self.data.X[:, : self.width] / spans, "chebyshev")
+        least = distances.min(axis=1)
+        nearest = distances == least[:, None]
+        likeness = np.clip(2 - least / max(reach, 2.0**-52), 0, 1)
+        return [likeness * (nearest @ self.data.y / nearest.sum(axis=1) - mean), np.sqrt((1 - likeness**2) * noise)]
+
+    def slopes(self, rows):
+        """For each parent, ρ and its derivative in that parent's mean."""
+        features = rows.X if rows is self.data else self.extended(rows).X
+        for parent, constant in zip(self.link["parents"], self.link["rho_mean"], strict=True):
+            rho, curvature = np.full(len(features), constant), np.zeros(len(features))
+            for term in (each for each in self.link["slope_terms"] if each["parent"] == parent):
+                t = (features[:, term["column"]] - term["origin"]) / term["unit"]
+                rho += term["weight"] * t ** term["power"]
+                if term["column"] >= self.width:
+                    curvature += term["weight"] * term["power"] * t ** (term["power"] - 1) / term["unit"]
+            yield rho, curvature
 
     def predict(self, points):
         return self.posterior.predict(self.extended(points))
 
     def error_covariance(self, A, B):
-        moments = np.outer(self.link["rho_mean"], self.link["rho_mean"]) + np.diag(self.link["rho_variance"])
-        pairs = product(enumerate(self.parents), repeat=2)
-        matrix = sum(moments[j, k] * first.covariance(A, second, B) for (j, first), (k, second) in pairs)
+        here, there, matrix = list(self.slopes(A)), list(self.slopes(B)), 0
+        for (j, first), (k, second) in product(enumerate(self.parents), repeat=2):
+            c = first.covariance(A, second, B)
+            matrix += np.outer(here[j][0], there[k][0]) * c
+            if j == k:
+                matrix += self.link["rho_variance"][j] * c + 0.75 * np.outer(here[j][1], there[j][1]) * c**2
         if A is B is self.data and len(matrix) <= MOST_REPAIRED_ROWS:
             matrix += 2 * max(0, -np.linalg.eigvalsh(matrix)[0]) * np.eye(len(matrix))
         return matrix
@@ -504,7 +529,7 @@ class Level:
             return np.zeros((len(A.X), len(B.X)))
 
         def with_mean_error(rows):
-            shares = zip(self.link["rho_mean"], self.parents, strict=True)
-            return sum(rho * parent.covariance(rows, other, B) for rho, parent in shares)
+            shares = zip(self.slopes(rows), self.parents, strict=True)
+            return sum(rho[:, None] * parent.covariance(rows, other, B) for (rho, _), parent in shares)
 
         return self.posterior.covariance_with_lower(self.extended(A), with_mean_error(A), with_mean_error(self.data))

@@ -16,7 +16,7 @@ from gpfuse import kernels as k
 OPTIONS = st.fixed_dictionaries(
     {
         "kernel": st.sampled_from(["auto", "auto", k.Matern52(), k.Gaussian() + k.Linear(), k.Periodic()]),
-        "noise": st.sampled_from(["auto", "auto", 0, 0.05, k.Varying(), k.ARMA(1, 1)]),
+        "noise": st.sampled_from(["auto", "auto", 0, 0.05, k.Varying(), k.ARMA(1, 1), k.StudentT()]),
         "solver": st.sampled_from(["auto", "auto", gf.Vecchia(15, 4), gf.Inducing(20), gf.Inducing(20, "fitc")]),
         "mean": st.sampled_from(["auto", "auto", "linear", "zero"]),
         "hyperparameters": st.sampled_from(["auto", "auto", "point", "likelihood", "sample"]),

@@ -35,6 +35,7 @@ MODELS = {
     "zero mean": gf.GP(k.Matern52(), mean="zero"),
     "known noise": gf.GP(k.Matern52(), noise=0.05),
     "varying noise": gf.GP(k.Matern52(), noise=k.Varying()),
+    "student-t noise": gf.GP(k.Matern52(), noise=k.StudentT()),
     "arma noise": gf.GP(k.Matern52(), noise=k.ARMA(1, 1)),
     "sampled": gf.GP(k.Matern32(), hyperparameters="sample"),
     "vecchia": gf.GP(solver=gf.Vecchia(neighbours=25, block=4)),

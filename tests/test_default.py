@@ -12,6 +12,7 @@ from scipy import integrate, stats
 
 import gpfuse as gf
 from gpfuse import kernels as k
+from gpfuse.fitting.heavy_tails import _tails
 from gpfuse.fitting.stacking import _crps, _weights
 
 
@@ -114,6 +115,132 @@ def test_the_mean_follows_a_stall():
     lift = np.where(angle < 17, 0.1 * angle + 0.005 * noise(48, 1), 1.1 + 0.08 * noise(48, 2))
     mean = gf.GP().fit(angle[:, None], lift).predict(np.linspace(18, 19, 11)[:, None])
     assert (np.abs(mean - 1.1) < 0.25).all()
+
+
+def test_the_band_at_a_stall_is_as_wide_as_the_scatter_there_and_drag_stays_positive():
+    angle = np.repeat(np.r_[-4:17:1.5, 18, 19], 3) + 0.05 * noise(48)
+    lift = np.where(angle < 17, 0.1 * angle + 0.005 * noise(48, 1), 1.1 + 0.08 * noise(48, 2))
+    drag = np.where(angle < 17, 0.008 + 6e-5 * angle**2, 0.2) * np.exp(np.where(angle < 17, 0.02, 0.2) * noise(48, 3))
+    gp = gf.GP().fit(angle[:, None], np.c_[lift, drag])
+    stalled, attached = gp.predict([[18.5], [5.7]], return_std=True, noisy=True)[1][:, 0]
+    assert 0.5 < stalled / lift[angle > 17].std() < 3
+    assert attached < stalled / 3
+    assert gp.predict_interval(np.linspace(-4, 19, 100)[:, None], noisy=True)[0][:, 1].min() > 0
+
+
+def test_the_band_holds_beside_a_step_along_an_input():
+    def step(X):
+        return X[:, 1] + (X[:, 0] > 0.5)
+
+    Z = points(400, seed=99) * [0.1, 1] + [0.45, 0]
+    designs = [points(120, seed=seed) for seed in range(4)]
+    assert np.mean([covered(gf.GP().fit(X, step(X)), Z, step(Z)) for X in designs]) >= 0.85
+
+
+def test_a_large_table_keeps_a_second_scale():
+    def ripple(X):
+        smooth = np.sin(4 * X[:, 0] + 3 * X[:, 1]) * np.cos(3 * X[:, 2] + X[:, 3])
+        return smooth + 0.05 * np.sin(25 * X[:, 0]) * np.sin(22 * X[:, 1])
+
+    X, Z = points(1300, 4), points(300, 4, seed=1)
+    gp = gf.GP(solver=gf.Vecchia(150)).fit(X, ripple(X) + 0.003 * noise(1300))
+    assert np.std(gp.predict(Z) - ripple(Z)) < 0.0125  # the ripple's own is 0.025
+
+
+@pytest.mark.parametrize("slope", [0.0, 0.2])
+def test_the_band_of_a_cycle_grows_when_it_is_forecast_as_far_again(slope):
+    def cycle(t):
+        return np.sin(2 * np.pi * t[:, 0]) + 0.5 * np.cos(4 * np.pi * t[:, 0] + 1) + slope * t[:, 0]
+
+    future, held = np.linspace(5, 10, 100)[:, None], []
+    for seed in range(5):
+        t = 5 * points(70, 1, seed)
+        gp = gf.GP().fit(t, cycle(t) + 0.2 * noise(70, seed))
+        std = gp.predict(future, return_std=True)[1]
+        assert std[-20:].mean() > 1.2 * std[:20].mean()
+        assert relative_error(gp.predict(future), cycle(future)) < 0.8
+        held.append(covered(gp, future, cycle(future)))
+    assert np.mean(held) > 0.9
+
+
+# Student-t noise.
+
+
+def test_a_rows_variance_moves_the_mean_as_the_student_t_likelihood_does():
+    y, variance = 0.1 * stats.t.rvs(3, size=400, random_state=0), 0.002
+    found = _tails(k.StudentT(3), 0.01, y, np.zeros(400), np.full(400, variance))
+    assert found.scale == pytest.approx(0.1, rel=0.2)
+    f = np.linspace(-0.4, 0.4, 2001)[:, None]
+    density = stats.norm.pdf(f, 0, variance**0.5) * stats.t.pdf(y - f, 3, scale=found.scale)
+    pulled = found.y * variance / (variance + found.variances * (3 + 1) / (3 + 3))  # without the Fisher factor
+    np.testing.assert_allclose(pulled, (f * density).sum(axis=0) / density.sum(axis=0), rtol=0.01)
+
+
+@pytest.mark.parametrize("wild", [1.5, 1000.0])
+@pytest.mark.parametrize("options", [{}, {"kernel": k.Matern52()}, {"kernel": k.Matern52(), "solver": "vecchia"}])
+def test_with_student_t_noise_wild_rows_stay_and_do_no_harm(wild, options):
+    X, Z, is_wild = points(60), points(200, seed=1), np.arange(60) < 6
+    y = wave(X) + 0.05 * noise(60)
+    gp = gf.GP(noise=k.StudentT(), **options).fit(X, y + wild * is_wild)
+    clean = gf.GP(**options).fit(X[~is_wild], y[~is_wild])
+    assert not len(gp.outliers_)
+    assert relative_error(gp.predict(Z), wave(Z)) < 1.5 * relative_error(clean.predict(Z), wave(Z))
+    mean, std = gp.leave_one_out()
+    assert np.ptp(std) < 1, "a row's own weight may not widen its band"
+    assert np.abs(mean - y).max() < 0.4
+
+
+def test_student_t_noise_does_no_harm_to_normal_noise_or_to_a_real_peak():
+    X, Z = points(80), points(200, seed=1)
+    for truth in (wave, lambda X: np.exp(6 * X[:, 0] * X[:, 1])):
+        y = truth(X) + 0.1 * noise(80)
+        heavy, plain = (gf.GP(noise=each).fit(X, y) for each in (k.StudentT(), k.White()))
+        assert relative_error(heavy.predict(Z), truth(Z)) < 1.3 * relative_error(plain.predict(Z), truth(Z))
+
+
+def test_student_t_noise_serves_one_source_of_two_and_the_command(command):
+    cheap, accurate, Z = points(60), points(8, seed=1), points(100, seed=2)
+    X, y, source = stacked(
+        L=(cheap, wave(cheap) + 0.02 * stats.cauchy.rvs(size=60, random_state=0)), H=(accurate, 2 * wave(accurate))
+    )
+    pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "source": source, "y": y}).to_csv("runs.csv", index=False)
+    options = ["--inputs", "a,b", "--output", "y", "--source", "source", "--target", "H", "--noise", "L=student-t"]
+    assert "Student-t with 1" in command("fit", "runs.csv", *options, "--save", "m.gpf").out
+    assert relative_error(gf.load("m.gpf").predict(Z), 2 * wave(Z)) < 0.05
+    with pytest.raises(gf.InputError, match="1 to 30 degrees"):
+        k.StudentT(0)
+
+
+# Conditioning.
+
+
+def test_rows_that_contradict_the_model_retune_it_with_a_warning():
+    def stalling(X):
+        return wave(X) - 3 * np.abs(np.sin(20 * X[:, 0])) * (X[:, 0] > 0.7)
+
+    X, new, Z = points(40) * [0.7, 1], *(points(rows, seed=rows) * [0.3, 1] + [0.7, 0] for rows in (20, 200))
+    gp = gf.GP().fit(X, stalling(X))
+    with pytest.warns(UserWarning, match="contradict the model of y: row .* fitted afresh") as caught:
+        later = gp.condition(new, stalling(new))
+    assert caught[0].filename == __file__
+    assert covered(later, Z, stalling(Z), noisy=True) > 0.8
+    assert covered(gp.condition(new, stalling(new), retune=False), Z, stalling(Z), noisy=True) < 0.3
+
+
+def test_a_marker_that_comes_by_conditioning_is_set_aside():
+    gp, Z = gf.GP().fit(points(30), wave(points(30))), points(50, seed=1)
+    with pytest.warns(UserWarning, match="set row 30 aside"):
+        later = gp.condition([[0.5, 0.5]], [-999])
+    np.testing.assert_allclose(later.predict(Z), gp.predict(Z), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_ordinary_rows_and_named_kernels_are_not_retuned():
+    X, y = points(60), wave(points(60)) + 0.1 * noise(60)
+    gp, named = gf.GP().fit(X[:40], y[:40]), gf.GP(k.Matern52()).fit(X, y)
+    assert repr(gp.condition(X[40:], y[40:]).kernel_) == repr(gp.kernel_)
+    with pytest.warns(UserWarning, match="named, so it was not retuned"):
+        assert repr(named.condition([[0.5, 0.5]], [9.0]).kernel_) == repr(named.kernel_)
 
 
 # Transforms and ranges.

@@ -175,7 +175,7 @@ def test_a_run_that_lacks_one_output_serves_the_others():
         model.predict(X)[:, 1], gf.GP(k.Matern52()).fit(X[given], Y.cd[given]).predict(X), rtol=1e-3
     )
     assert np.isnan(model.leave_one_out()[0]).tolist() == Y.isna().to_numpy().tolist()
-    later = model.condition([[0.0, 105.0]], {"cl": 9.0, "cd": np.nan}, y_std=0).predict([[0.0, 105.0]])
+    later = model.condition([[0.0, 105.0]], {"cl": 9.0, "cd": np.nan}, y_std=0, retune=False).predict([[0.0, 105.0]])
     np.testing.assert_allclose(later[0], [9.0, model.predict([[0.0, 105.0]])[0, 1]], atol=1e-5)
     with pytest.raises(gf.InputError, match="No run has a value for cd"):
         gf.GP().fit(X, Y.assign(cd=np.nan))

@@ -300,7 +300,9 @@ def test_named_rows_and_outputs_are_matched_by_name_in_every_form():
     for row in (table.iloc[2], {"kind": "p", "x": 0.25}, [{"kind": "p", "x": 0.25}]):
         np.testing.assert_array_equal(gp.predict(row), expected)
     point = {"x": 1.5, "kind": "q"}
-    np.testing.assert_allclose(gp.condition(point, {"cd": 0.05, "cl": -1}).predict(point), [[-1, 0.05]], atol=1e-5)
+    np.testing.assert_allclose(
+        gp.condition(point, {"cd": 0.05, "cl": -1}, retune=False).predict(point), [[-1, 0.05]], atol=1e-5
+    )
     with pytest.raises(gf.InputError, match="y has no column 'cd'"):
         gp.condition(point, {"drag": 0.05, "cl": -1})
     with pytest.raises(gf.InputError, match="NaN in row 0, column cl"):

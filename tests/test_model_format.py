@@ -13,7 +13,7 @@ from format_reader import ModelFile
 from problems import cauchy, stacked, wavy
 
 import gpfuse as gf
-from gpfuse.kernels import ARMA, Custom, Matern52
+from gpfuse.kernels import ARMA, Custom, Matern52, StudentT
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
@@ -73,6 +73,19 @@ def with_repeats():
     return gf.GP().fit(np.repeat(X, 8, axis=0), np.repeat(y, 8) + 0.1 * np.random.default_rng(0).normal(size=96))
 
 
+def with_heavy_tails():
+    X, y = wavy(30, noise=0.05)
+    return gf.GP(Matern52(), noise=StudentT()).fit(X, y + 50 * (np.arange(30) == 7))
+
+
+def with_a_curved_link():
+    (X, cheap), (Z, exact) = wavy(30, noise=0.05, seed=1), wavy(20, noise=0.05, seed=2)
+    top, last = wavy(14, noise=0.05, seed=3)
+    model = gf.MultiFidelityGP("c").fit(*stacked(a=(X, cheap), b=(Z, exact * (exact + Z[:, 0])), c=(top, last**2)))
+    assert model._state.outputs[0].posterior.inner.levels[1].link.slope_terms
+    return model
+
+
 # What no released fixture holds.
 FITS = {
     "pairwise-kernel": with_pairwise_kernel,
@@ -83,6 +96,8 @@ FITS = {
     "stack": with_a_stack,
     "logarithm": with_a_logarithm_and_a_range,
     "repeats": with_repeats,
+    "heavy-tails": with_heavy_tails,
+    "curved-link": with_a_curved_link,
 }
 
 

@@ -6,6 +6,7 @@ from problems import coverage, high, lin, low, relative_error, stacked
 import gpfuse as gf
 from gpfuse import kernels as k
 from gpfuse.data import Domain
+from gpfuse.estimators import assessment
 from gpfuse.fitting.joint import joint_model
 from gpfuse.inference import tune
 from gpfuse.kernels.model import Model
@@ -152,6 +153,67 @@ def test_scatter_that_both_sources_share_is_used_where_the_cheap_one_was_run():
     model = gf.MultiFidelityGP("H").fit(*stacked(L=(X, cheap), H=(X[:15], 2 * cheap[:15] + 1)))
     assert relative_error(model.predict(X[15:]), 2 * cheap[15:] + 1) < 0.05
     assert model.predict([[0.5, 0.5]], return_std=True)[1][0] == pytest.approx(0.6, rel=0.6)
+
+
+def test_a_rounded_point_gets_the_answer_of_the_run_that_it_was():
+    rng = np.random.default_rng(0)
+    X = rng.random((120, 2))
+    cheap = np.sin(3 * X[:, 0]) + 0.3 * rng.normal(size=120)
+    model = gf.MultiFidelityGP("H").fit(*stacked(L=(X, cheap), H=(X[:15].round(5), 2 * cheap[:15] + 1)))
+    for rounded in (X, np.nextafter(X, 2), X.round(3)):
+        np.testing.assert_allclose(model.predict(rounded), 2 * cheap + 1, atol=0.05)
+    path = X[50] + np.linspace(0, 0.003, 301)[:, None]
+    assert np.abs(np.diff(model.predict(path))).max() < 0.02
+
+
+@pytest.mark.parametrize("link", [np.square, np.exp, lambda m: m**3 - m], ids=["square", "exp", "cubic"])
+def test_a_gap_in_the_cheap_runs_reaches_the_target_through_the_local_slope(link):
+    def wave(X):
+        return np.sin(14 * X[:, 0] ** 1.5 + 1)
+
+    cheap, accurate, gap = (
+        np.r_[lin(16, 0, 0.4), lin(12, 0.7, 1)],
+        np.r_[lin(9, 0, 0.38), lin(8, 0.72, 1)],
+        lin(30, 0.42, 0.68),
+    )
+    model = gf.MultiFidelityGP("H", transform=None).fit(
+        *stacked(L=(cheap, wave(cheap)), H=(accurate, link(wave(accurate))))
+    )
+    (_, std), (cheap_mean, cheap_std) = (model.predict(gap, return_std=True, source=each) for each in "HL")
+    sampled = link(cheap_mean + cheap_std * np.random.default_rng(0).normal(size=(4000, 1))).std(axis=0)
+    assert 0.5 < np.median(std / sampled) < 2
+    assert coverage(model, gap, link(wave(gap))) > 0.9
+    [run] = gf.suggest(model, costs={"L": 1, "H": 5}).itertuples()
+    assert run.source == "L" and 0.4 < run.x0 < 0.7
+
+
+def test_the_band_holds_beside_a_kink_that_both_sources_have():
+    def kink(X):
+        return np.abs(X[:, 0] - 0.45) + np.sin(3 * X[:, 1])
+
+    held = []
+    for rng in map(np.random.default_rng, range(10, 16)):
+        cheap, accurate, near = rng.random((120, 2)), rng.random((15, 2)), rng.random((300, 2)) * [0.1, 1] + [0.4, 0]
+        runs = stacked(L=(cheap, kink(cheap) - 1), H=(accurate, 1.5 * kink(accurate) + 0.3 * accurate[:, 0]))
+        held.append(coverage(gf.MultiFidelityGP("H").fit(*runs), near, 1.5 * kink(near) + 0.3 * near[:, 0]))
+    assert np.mean(held) >= 0.8
+
+
+def test_a_source_that_matters_is_never_said_not_to_and_several_need_no_refit(monkeypatch):
+    def fine(X):
+        return np.sin(5 * X[:, 0]) + np.cos(7 * X[:, 1])
+
+    models = []
+    for rng in map(np.random.default_rng, range(4)):
+        A, B, C = (rng.random((rows, 2)) for rows in (50, 25, 8))
+        runs = stacked(
+            coarse=(A, np.sin(5 * A[:, 0])), medium=(B, fine(B)), fine=(C, fine(C) + 0.03 * rng.normal(size=8))
+        )
+        models.append(gf.MultiFidelityGP("fine").fit(*runs))
+    monkeypatch.delattr(assessment, "fit")
+    verdicts = [assessment.assess(model.fitted_)[0].helps[1].verdict for model in models]
+    assert set(verdicts) <= {"it helped", "these rows cannot tell"}
+    assert verdicts.count("it helped") >= 3
 
 
 @pytest.mark.parametrize("structure", ["auto", "linear"])

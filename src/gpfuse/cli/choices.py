@@ -13,7 +13,7 @@ from gpfuse.kernels.standard import BUILT_IN
 
 _KERNELS = tuple(kernel.__name__ for kernel in BUILT_IN.values())
 
-Noise = str | float | kernels.Varying | kernels.ARMA
+Noise = str | float | kernels.Noise
 
 
 def parse_kernel(text: str) -> kernels.Kernel:
@@ -29,6 +29,8 @@ def _one_noise(text: str) -> Noise:
     text = text.strip().lower()
     if text in ("auto", "varying"):
         return "auto" if text == "auto" else kernels.Varying()
+    if re.fullmatch(r"student[-_ ]?t", text):
+        return kernels.StudentT()
     if orders := re.fullmatch(r"arma\(?(\d)[,:]?\s*(\d)\)?", text):
         return kernels.ARMA(*map(int, orders.groups()))
     try:
@@ -36,7 +38,7 @@ def _one_noise(text: str) -> Noise:
             return std
     except ValueError:
         pass
-    raise InputError(f"--noise takes auto, varying, arma(P,Q) or a standard deviation, not {text!r}.")
+    raise InputError(f"--noise takes auto, varying, student-t, arma(P,Q) or a standard deviation, not {text!r}.")
 
 
 def parse_noise(items: list[str], sources: list[str]) -> Noise | dict[str, Noise]:

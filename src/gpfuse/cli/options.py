@@ -26,7 +26,7 @@ Sheets = Annotated[
 Source = Annotated[str | None, text("Answer for this source, not the target.", "LABEL")]
 Noise = Annotated[
     list[str] | None,
-    text("auto, a known standard deviation (0: exact), varying or arma(P,Q). Repeat as source=value.", "VALUE"),
+    text("auto, a standard deviation (0: exact), varying, student-t or arma(P,Q). Repeat as source=value.", "VALUE"),
 ]
 Seed = Annotated[int, Option(help="Seeds every random choice.", min=0)]
 OutFile = Annotated[

@@ -2,6 +2,7 @@
 
 dataset    `Points` and `Dataset`: rows with named fields
 inputs     `Input` and `Domain`: what each column of X means
+nearest    which run a rounded point repeats
 encoding   `Encoder`: from a user's table to X, and back
 frames     DataFrames of any library
 times      dates as numbers

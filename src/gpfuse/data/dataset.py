@@ -66,6 +66,10 @@ class Points:
         """The columns that a kernel can act on."""
         return self.X if self.parents is None else self.parents.features
 
+    @property
+    def has_stated_noise(self) -> bool:
+        return self.known_variance is not None and bool((self.known_variance > 0).any())
+
     def take(self, rows: Rows) -> Self:
         """Only these rows, in this order."""
         return type(self)(**{name: field[rows] for name, field in vars(self).items() if field is not None})

@@ -3,6 +3,7 @@
 gp             `GP` and `MultiFidelityGP`, as scikit-learn estimators, and `load`
 surrogate      `Surrogate`: what can be asked of a fitted model, without scikit-learn
 training       `train`: from a user's tables to one call of `fit` for each output
+conditioning   new rows for a fitted model
 options        the options, and the `ModelSpec` that they mean
 observations   checks on the outputs, their noise, their times and their sources
 fitted         `FittedModel`: all that a fitted model knows

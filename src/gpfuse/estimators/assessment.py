@@ -19,8 +19,8 @@ from gpfuse.solvers import Posterior
 _MOST_SCORED_ROWS, _PROBES = 5000, 256
 # A verdict on a cheap source needs this many accurate rows.
 _FEWEST_ROWS_TO_TELL = 5
-# Ratios of the RMSE with and without it: nearer to 1 than the first is little, and below the second needs no test.
-_LITTLE_DIFFERENCE, _OBVIOUS_HELP = 0.85, 1 / 3
+# Ratios of errors with and without it: nearer to 1 than the first is little, and below the second needs no test.
+_LITTLE_DIFFERENCE, _OBVIOUS_HELP = 0.85, 0.6
 # In standard errors of the mean gain, row by row.
 _CLEAR_DIFFERENCE = 1.5
 
@@ -108,19 +108,28 @@ def _verdict(with_it: Accuracy, without: Accuracy) -> str:
         return "too few accurate rows to tell"
     if len(without.actual) != rows:
         return "it changed which rows are outliers"
-    if not without.rmse or _LITTLE_DIFFERENCE < with_it.rmse / without.rmse < 1 / _LITTLE_DIFFERENCE:
+    if not without.rmse:
         return "it made little difference"
+    # A few rows' errors are mostly luck, so the error bars, which are steadier, must tell the same story.
+    errors, bars = with_it.rmse / without.rmse, float(with_it.std.mean() / without.std.mean())
     gains = np.abs(without.actual - without.mean) - np.abs(with_it.actual - with_it.mean)
     is_clear = abs(gains.mean()) > _CLEAR_DIFFERENCE * gains.std(ddof=1) / np.sqrt(rows)
-    if not (is_clear or with_it.rmse < _OBVIOUS_HELP * without.rmse):
-        return "no clear difference, row by row"
-    return "it helped" if with_it.rmse < without.rmse else "it did not help"
+    if errors < _LITTLE_DIFFERENCE and bars < 1 and (is_clear or max(errors, bars) < _OBVIOUS_HELP):
+        return "it helped"
+    if min(errors, bars) > _LITTLE_DIFFERENCE:
+        if errors < 1 / _LITTLE_DIFFERENCE:
+            return "it made little difference"
+        if is_clear:
+            return "it did not help"
+    return "these rows cannot tell"
 
 
 def _help(model: FittedModel, output: Output, source: int, with_it: Accuracy) -> Help:
-    progress.report(f"refitting without {model.sources[source]}")
-    data = output.posterior.data
-    without = accuracy_of(fit(model.spec, data.take(data.source != source)).posterior, model.target)
+    """The target alone is soon fitted. Among several sources that would cost a whole fit for each, so θ is kept."""
+    progress.report(f"leaving out {model.sources[source]}")
+    rest = output.posterior.data.take(output.posterior.data.source != source)
+    posterior = fit(model.spec, rest).posterior if model.target == 1 else output.posterior.with_data(rest)
+    without = accuracy_of(posterior, model.target)
     return Help(model.sources[source], without.rmse, _verdict(with_it, without))
 
 
@@ -139,7 +148,7 @@ _ASSESSED: WeakKeyDictionary[FittedModel, list[Assessment]] = WeakKeyDictionary(
 
 
 def assess(model: FittedModel) -> list[Assessment]:
-    """One for each output. With several sources it refits without each cheap one, so the result is kept."""
+    """One for each output. With several sources it leaves out each cheap one in turn, so the result is kept."""
     if model not in _ASSESSED:
         _ASSESSED[model] = [_assessment(model, output) for output in model.outputs]
     return _ASSESSED[model]

@@ -12,7 +12,7 @@ from gpfuse.estimators.fitted import FittedModel, Output
 from gpfuse.fitting.links import PARTS
 from gpfuse.fitting.spec import Member, SourceDescription
 from gpfuse.intervals import Support
-from gpfuse.kernels import Kernel
+from gpfuse.kernels import Kernel, StudentT
 from gpfuse.kernels.builder import Builder
 from gpfuse.kernels.noise import Known
 from gpfuse.markup import html_table
@@ -102,6 +102,8 @@ def _noise_text(model: FittedModel, output: Output, source: int) -> str:
     if isinstance(description.noise, Known):
         is_given = model.spec.sources[source].noise is not None or own.known_variance is not None
         return f"{size} (given)" if is_given else f"{size} (from the repeats)"
+    if isinstance(description.noise, StudentT):
+        return f"{size}, Student-t with {description.noise.degrees_of_freedom:g} degrees of freedom"
     if description.arma is not None:
         a, b = (np.round(coefficients, 3).tolist() for coefficients in description.arma)
         return f"{size}, ARMA with a = {a} and b = {b}"

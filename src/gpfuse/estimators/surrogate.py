@@ -10,19 +10,18 @@ from typing import Any, Self
 import numpy as np
 
 from gpfuse.arrays import Array
-from gpfuse.data import Dataset, Points
+from gpfuse.data import Points
 from gpfuse.data.frames import as_table, is_frame, to_pandas
 from gpfuse.errors import InputError
 from gpfuse.estimators import observations
+from gpfuse.estimators.conditioning import conditioned
 from gpfuse.estimators.fitted import FittedModel, Output
 from gpfuse.estimators.options import seed_from
 from gpfuse.estimators.summary import summarise
-from gpfuse.estimators.training import fit_output
 from gpfuse.kernels import Kernel
 from gpfuse.numerics.memory import require_memory
 from gpfuse.numerics.threads import threads_for
 from gpfuse.solvers import Posterior
-from gpfuse.solvers.transformed import OutsideTransform
 
 
 class Surrogate:
@@ -231,10 +230,13 @@ class Surrogate:
         self._require_square(len(points), "Sampling at", "sample at fewer points")
         return self._stacked(lambda each: (each.prior() if prior else each).sample(points, n_samples, rng))
 
-    def condition(self, X: Any, y: Any, source: Any = None, y_std: Any = None, time: Any = None) -> Self:
+    def condition(
+        self, X: Any, y: Any, source: Any = None, y_std: Any = None, time: Any = None, retune: bool = True
+    ) -> Self:
         """A new model that also knows these rows. This model stays as it is.
 
-        Nothing is retuned, unless the fit took the output to be positive and a new value is not.
+        The hyperparameters stay too, unless the rows lie far outside the error bars. Then it warns, and a model that
+        chose its own kernel is fitted afresh. So is one that took the output to be positive, if a new value is not.
 
         Parameters
         ----------
@@ -243,6 +245,8 @@ class Surrogate:
         source : label, or one for each row, optional
         y_std, time : optional
             As for `fit`. Give `time` if, and only if, the fit had it.
+        retune : bool, default True
+            With False, rows that contradict the model are taken in as they are, without a warning.
 
         Returns
         -------
@@ -262,8 +266,10 @@ class Surrogate:
             points = points.changed(step=observations.steps_at(observations.as_times(time, len(points)), state.clock))
         names = [output.name for output in state.outputs]
         datasets = observations.datasets(points, self.measured(y, len(points)), y_std, names, first_row=state.rows)
-        outputs = tuple(_conditioned(output, new, state) for output, new in zip(state.outputs, datasets, strict=True))
-        return copy.copy(self)._adopt(replace(state, outputs=outputs, rows=state.rows + len(points)))
+        outputs = []
+        for output, new in zip(state.outputs, datasets, strict=True):
+            outputs.append(conditioned(state, output, new, retune))
+        return copy.copy(self)._adopt(replace(state, outputs=tuple(outputs), rows=state.rows + len(points)))
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each row's measurement as the other rows predict it, at the fitted hyperparameters.
@@ -342,7 +348,7 @@ class Surrogate:
     def summary(self) -> str:
         """What was learned and how well the model predicts, as text.
 
-        With several sources the first call refits without each cheap one, to say whether it helped.
+        With several sources the first call leaves out each cheap one in turn, to say whether it helped.
         """
         return summarise(self._state)
 
@@ -373,21 +379,3 @@ def _with_covariance(posterior: Posterior, points: Points, noisy: bool) -> tuple
     mean, variance = predictive.moments
     np.fill_diagonal(covariance, variance + posterior.noise(points) if noisy else variance)  # never below zero
     return mean, covariance
-
-
-def _conditioned(output: Output, new: Dataset, state: FittedModel) -> Output:
-    if not len(new):
-        return output
-    old = output.posterior.data
-    if new.step is not None:
-        observations.require_distinct_steps(old.plus(new))
-    elif old.step is not None:
-        new = new.changed(step=observations.steps_in_order(new.source, old))
-    try:
-        posterior = output.posterior.condition(new)
-    except OutsideTransform:
-        observations.require_in_range(output.name, new, state.spec)
-        refitted = fit_output(output.name, output.unit, state.spec, old.plus(new))
-        return replace(refitted, outliers=tuple(sorted(output.outliers + refitted.outliers)))
-    observations.require_consistent(posterior.data, [each.noise for each in output.descriptions])
-    return replace(output, posterior=posterior)

@@ -8,6 +8,7 @@ In the structures that the default averages, most parts' variances have a spike-
 can switch them off.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -74,6 +75,10 @@ CANDIDATES = {
 ODDS_OF_NO_LINK = 0.05
 # The propagated covariance is rescaled by a factor near 1, since ρ and the lower error bars are both only estimates.
 _PROPAGATED_VARIANCE = Prior(1.0, 0.5)
+# The share of an ordinary experiment's variance that is noise, and the least spread of that prior, in e-folds.
+_EXPERIMENTAL_NOISE, _NOISE_SPREAD = 0.01, 2.0
+# Both ends of that prior lie this many of its standard deviations from its middle.
+_DEVIATIONS_TO_AN_END = 1.65
 _ONE = Fixed(1.0)
 
 
@@ -123,8 +128,11 @@ class LinkKernels:
     """By parent."""
     differences: list[Input]
     residuals: list[Input]
+    residual_reach: float
     cheapest: int
     cheapest_kernel: Kernel
+    parents_noise: float
+    """The share of the last parent's variance that its other rows do not predict."""
 
     def model(self, structure: Structure) -> Model:
         wanted = {*structure.parts, "shared_residual"}
@@ -137,7 +145,14 @@ class LinkKernels:
             if part in wanted:
                 total += _PartVariance(part=part, parent=parent, variance=self._prior(part, kernel, structure)) * kernel
         domain = replace(self.domain, derived=(*self.means.values(), *self.differences, *self.residuals))
-        return Model(total, self.spec.noise or White(), domain, "zero" if self.spec.mean == "zero" else "constant")
+        noise = self.spec.noise or self._noise()
+        return Model(total, noise, domain, "zero" if self.spec.mean == "zero" else "constant")
+
+    def _noise(self) -> White:
+        """A few rows cannot show their noise. It lies between the parent's, if one solver made both, and a tunnel's."""
+        share = math.sqrt(self.parents_noise * _EXPERIMENTAL_NOISE)
+        spread = max(abs(math.log(share / _EXPERIMENTAL_NOISE)) / _DEVIATIONS_TO_AN_END, _NOISE_SPREAD)
+        return White(Prior(math.sqrt(share * self.domain.output_variance), spread / 2))
 
     def _prior(self, part: str, kernel: Kernel, structure: Structure) -> Prior:
         share, spread, spike, _ = PARTS[part]
@@ -171,7 +186,10 @@ class LinkKernels:
             parts += [("input_shift", self.cheapest, shift), ("input_stretch", self.cheapest, shift * trend)]
         if self.residuals:
             seen, unseen = (_linear_in([each]) for each in self.residuals)
-            same_point = Gaussian(Fixed([1e-12 * each.span for each in self.domain.inputs]), variance=_ONE)
+            # Long enough that a rounded point is still the same one.
+            same_point = Gaussian(
+                Fixed([10 * self.residual_reach * each.span for each in self.domain.inputs]), variance=_ONE
+            )
             parts.append(("shared_residual", max(self.means), seen + unseen * same_point))
         return [
             *parts,

@@ -8,6 +8,7 @@ from gpfuse.arrays import Array
 from gpfuse.data.dataset import Dataset, canonical_order
 from gpfuse.data.inputs import Domain
 from gpfuse.fitting.exact import described
+from gpfuse.fitting.heavy_tails import fit_heavy_tailed, has_heavy_tails
 from gpfuse.fitting.joint import fit_joint, fit_useful_sources
 from gpfuse.fitting.large import fit_source, is_exact
 from gpfuse.fitting.outliers import with_confirmed_outliers, without_markers
@@ -44,10 +45,9 @@ def fit(spec: ModelSpec, dataset: Dataset) -> FitResult:
 
 
 def _fit_distinct(spec: ModelSpec, dataset: Dataset) -> FitResult:
-    has_stated_noise = dataset.known_variance is not None and (dataset.known_variance > 0).any()
-    if has_stated_noise and spec.transform == "auto":  # it is in the output's own units
+    if dataset.has_stated_noise and spec.transform == "auto":  # it is in the output's own units
         spec = replace(spec, transform=None)
-    if not has_stated_noise and suits_stacking(spec, dataset) and (stacked := fit_stack(spec, dataset)):
+    if suits_stacking(spec, dataset) and (stacked := fit_stack(spec, dataset)):
         return stacked
     results = {each: _fit_transformed(spec, dataset, each) for each in shortlist(spec, dataset)}
     transform, result = max(results.items(), key=lambda item: item[1].evidence)
@@ -63,8 +63,8 @@ def _fit_distinct(spec: ModelSpec, dataset: Dataset) -> FitResult:
 
 def _fit_transformed(spec: ModelSpec, data: Dataset, transform: Transform) -> FitResult:
     if transform == IDENTITY:
-        return _fit_centred(spec, data)
-    result = _fit_centred(spec, transform.applied_to(data))
+        return _fit_any_noise(spec, data)
+    result = _fit_any_noise(spec, transform.applied_to(data))
     posterior = transformed(result.posterior, transform, data)
     kept, target = posterior.data, len(spec.sources) - 1
     return result._replace(
@@ -85,6 +85,10 @@ def _fit_logarithm(spec: ModelSpec, data: Dataset) -> FitResult | None:
         return None
     result = _fit_centred(spec, transform.applied_to(data))
     return result._replace(evidence=result.evidence + log_jacobian(transform, data.y), transform=transform)
+
+
+def _fit_any_noise(spec: ModelSpec, data: Dataset) -> FitResult:
+    return fit_heavy_tailed(spec, data, _fit_centred) if has_heavy_tails(spec) else _fit_centred(spec, data)
 
 
 def _fit_centred(spec: ModelSpec, data: Dataset) -> FitResult:
@@ -111,8 +115,18 @@ def _fit_structure(
         return _fit_one_source(target, specs[target], domains[target], data)
     # The joint model is one dense matrix, so a large table gets the same chain one level at a time.
     if spec.structure != "linear" or not is_exact(specs[target], len(data)):
-        return fit_levels(spec.structure, spec.is_ordered, specs, domains, data)
+        cheapest = min(specs)
+        first = _fit_cheapest(spec, specs[cheapest], domains[cheapest], data.of_source(cheapest))
+        return fit_levels(spec.structure, spec.is_ordered, specs, domains, data, first)
     return fit_useful_sources(specs, domains, data) if spec.drops_useless_sources else fit_joint(specs, domains, data)
+
+
+def _fit_cheapest(spec: ModelSpec, own_spec: SourceSpec, domain: Domain, data: Dataset) -> FitResult:
+    """As if it were the only source. Its rows are already transformed and centred."""
+    plain = replace(spec, transform=None, output_range=(-np.inf, np.inf))
+    if suits_stacking(plain, data) and (stacked := fit_stack(plain, data)):
+        return stacked
+    return _fit_one_source(int(data.source[0]), own_spec, domain, data)
 
 
 def _fit_one_source(source: int, spec: SourceSpec, domain: Domain, data: Dataset) -> FitResult:

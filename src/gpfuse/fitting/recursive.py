@@ -5,19 +5,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax
 
 from gpfuse import progress
-from gpfuse.arrays import Array
 from gpfuse.data import Dataset, Domain, Input, Points
 from gpfuse.fitting.exact import SamplingTask, average, described, fit_exactly, sampled
 from gpfuse.fitting.large import fit_source
 from gpfuse.fitting.links import ADDITIVE, CANDIDATES, ODDS_OF_NO_LINK, LinkKernels
 from gpfuse.fitting.outliers import without_outliers
+from gpfuse.fitting.slopes import with_slopes
 from gpfuse.fitting.spec import FitResult, SourceFit, SourceSpec
 from gpfuse.inference import Effort, tune
 from gpfuse.kernels import Kernel
+from gpfuse.solvers.calibration import rescaled
 from gpfuse.solvers.mixture import is_worth_reducing, probe_points, reduced
+from gpfuse.solvers.offset import median
 from gpfuse.solvers.recursive import (
     Difference,
     JointPredictive,
@@ -37,19 +38,27 @@ _FEWEST_ROWS_FOR_NO_LINK = 4
 _MOST_SHIFTED_INPUTS = 10
 # As a share of an input's range: a visible step, which stays meaningful where the cheap source is rough.
 _DIFFERENCE_STEP = 0.01
-# The size of those differences is measured on about this many rows.
+# The size of those differences, and of a parent's errors, is measured on about this many rows.
 _PROBED_ROWS = 200
+# A smaller share of a parent's variance is rounding error.
+_LEAST_NOISE = 1e-12
+_MEDIAN_NORMAL_ERROR = 0.6745
 # Residuals can be shared if the parent's noise is this share of its variance, and this many points were run on both.
 _VISIBLE_NOISE, _FEWEST_PAIRS = 1e-3, 5
 
 
 def fit_levels(
-    structure: str, is_ordered: bool, specs: Mapping[int, SourceSpec], domains: Mapping[int, Domain], data: Dataset
+    structure: str,
+    is_ordered: bool,
+    specs: Mapping[int, SourceSpec],
+    domains: Mapping[int, Domain],
+    data: Dataset,
+    first: FitResult,
 ) -> FitResult:
+    """`first` is the cheapest source's own fit."""
     cheapest, *others = specs
-    found = fit_source(specs[cheapest], domains[cheapest], data.of_source(cheapest))
-    levels: Levels = (Level(cheapest, found.posterior),)
-    descriptions, log_likelihood = {cheapest: described(found)}, found.log_likelihood
+    levels: Levels = (Level(cheapest, first.posterior),)
+    descriptions, log_likelihood = dict(first.sources), first.log_likelihood
     cheapest_kernel = descriptions[cheapest].kernel
     assert cheapest_kernel is not None
     for source in others:
@@ -61,6 +70,8 @@ def fit_levels(
                 probes = probe_points(domains[source], data)
                 probes = linked(probes.changed(source=np.full(len(probes), source)), levels, link)
                 found = replace(found, posterior=reduced(found.posterior, probes))
+            if structure == "auto" and specs[source].may_calibrate and source == others[-1]:
+                found = replace(found, posterior=rescaled(found.posterior))
         else:
             found = fit_source(specs[source], domains[source], own)
         levels += (Level(source, found.posterior, link),)
@@ -90,19 +101,27 @@ def _fit_link(
     if structure == "auto":
         shifted = domain.numeric if len(domain.numeric) <= _MOST_SHIFTED_INPUTS else []
         differences = tuple(Difference(each.column, _DIFFERENCE_STEP * each.span) for each in shifted)
-        link = replace(link, differences=differences, shares_residuals=_may_share_residuals(below[-1], own))
+        link = _with_shared_residuals(replace(link, differences=differences), below[-1], own)
     means, difference_inputs, residual_inputs = _derived_inputs(below, link)
-    exact_spec = replace(spec, outliers=False, solver="exact")
+    exact_spec, parents_noise = replace(spec, outliers=False, solver="exact"), _unpredictable_share(below[-1])
 
     def prepared(rows: Dataset, domain: Domain) -> tuple[Dataset, Link, LinkKernels]:
         """The scales that the kernels need before they are fitted, and the rows with the ρ that those imply."""
         assert isinstance(rows.parents, ParentsAtData)
         domain = _with_missed_spread(domain, list(means.values()), rows)
-        with_rho = rows.parents.with_rho(*_estimate_rho(domain, list(means.values()), rows))
+        parents = rows.parents.with_slopes(with_slopes(rows.parents.link, domain, means, rows, structure != "linear"))
         kernels = LinkKernels(
-            exact_spec, domain, means, difference_inputs, residual_inputs, below[0].source, cheapest_kernel
+            exact_spec,
+            domain,
+            means,
+            difference_inputs,
+            residual_inputs,
+            link.residual_reach,
+            below[0].source,
+            cheapest_kernel,
+            parents_noise,
         )
-        return rows.changed(parents=with_rho), with_rho.link, kernels
+        return rows.changed(parents=parents), parents.link, kernels
 
     own, link, kernels = prepared(linked(own, below, link), domain)
     if spec.checks_outliers:
@@ -136,10 +155,24 @@ def _effort(parameters: int) -> Effort:
     return Effort(population=128, moves=3 + min(parameters // 4, 7))
 
 
-def _may_share_residuals(parent: Level, own: Dataset) -> bool:
+def _unpredictable_share(parent: Level) -> float:
+    """The parent's typical squared leave-one-out error, over its variance."""
+    data = parent.posterior.data
+    rows = np.arange(0, len(data), 1 + len(data) // _PROBED_ROWS)
+    errors = parent.posterior.leave_one_out(rows)[0] - data.y[rows]
+    variance = (median(np.abs(errors)) / _MEDIAN_NORMAL_ERROR) ** 2
+    return float(np.clip(variance / (data.y.var() or 1.0), _LEAST_NOISE, 1.0))
+
+
+def _with_shared_residuals(link: Link, parent: Level, own: Dataset) -> Link:
+    """If the parent is noisy, and was run at enough of these points."""
     noise = parent.posterior.noise(Points.at(own.X, parent.source))
-    is_noisy = noise.mean() > _VISIBLE_NOISE * parent.posterior.data.y.var()
-    return bool(is_noisy and np.isfinite(parent.runs.outputs_at(own.X)).sum() >= _FEWEST_PAIRS)
+    if noise.mean() <= _VISIBLE_NOISE * parent.posterior.data.y.var():
+        return link
+    reach = parent.runs.reach()
+    if (parent.runs.near(own.X, reach)[1] == 1).sum() < _FEWEST_PAIRS:
+        return link
+    return replace(link, shares_residuals=True, residual_reach=reach)
 
 
 def _derived_inputs(below: Levels, link: Link) -> tuple[dict[int, Input], list[Input], list[Input]]:
@@ -173,29 +206,3 @@ def _with_missed_spread(domain: Domain, means: list[Input], own: Dataset) -> Dom
         if rows <= 3:  # too few to have a spread of their own, so presume the parent's units
             variance = max(variance, whole if rows < 3 else min(whole, 100 * domain.output_variance))
     return replace(domain, output_variance=variance)
-
-
-def _estimate_rho(domain: Domain, means: list[Input], data: Dataset) -> tuple[Array, Array]:
-    """The mean and variance of each ρ, by Bayesian linear regression on the parents' means and a linear trend.
-
-    The regression is averaged, by its evidence, over a grid of noise levels and of sizes of the trend.
-    """
-    count, spreads = len(means), np.array([each.span for each in means]) / 12**0.5
-    middles = [(each.low + each.high) / 2 for each in means]
-    parents = (data.features[:, [each.column for each in means]] - middles) / spreads
-    trend, y = domain.unit_cube(data.X) - 0.5, data.y / domain.output_variance**0.5
-    noise = 10.0 ** np.arange(-6, 0.5, 0.5)[:, None]
-    evidences, first_moments, second_moments = [], [], []
-    for trend_size in (1e-2, 1.0, 4.0):
-        basis = np.c_[parents, np.full(len(y), 3.0), trend * trend_size / len(domain.inputs) ** 0.5]
-        values, axes = np.linalg.eigh(basis.T @ basis)
-        values = np.maximum(values, 0)
-        weights = (y @ basis @ axes / (values + noise)) @ axes.T
-        misfit = ((y - weights @ basis.T) ** 2 / noise).sum(axis=1) + (weights**2).sum(axis=1)
-        evidences.append(-0.5 * (misfit + len(y) * np.log(noise[:, 0]) + np.log1p(values / noise).sum(axis=1)))
-        first_moments.append(weights[:, :count])
-        # What the regression leaves unexplained may be a ρ that changes from place to place.
-        second_moments.append(weights[:, :count] ** 2 + (noise / (values + noise)) @ (axes[:count] ** 2).T + noise / 2)
-    odds, unit = softmax(np.concatenate(evidences)), domain.output_variance**0.5 / spreads
-    mean = odds @ np.vstack(first_moments)
-    return mean * unit, np.maximum(odds @ np.vstack(second_moments) - mean**2, 0) * unit**2

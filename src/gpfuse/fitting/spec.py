@@ -10,7 +10,7 @@ from gpfuse.arrays import Array
 from gpfuse.data import Dataset, Domain, Input
 from gpfuse.fitting.coordinate_descent import CoordinateDescent
 from gpfuse.inference import Effort
-from gpfuse.kernels import Kernel, Matern52, Noise, White
+from gpfuse.kernels import Kernel, Matern52, Noise, StudentT, White
 from gpfuse.kernels.model import Model, model_formula
 from gpfuse.kernels.noise import Known
 from gpfuse.solvers import Approximation, Posterior
@@ -64,9 +64,12 @@ class SourceSpec:
 
     @property
     def checks_outliers(self) -> bool:
-        """By default, whoever names the kernel or calls their data exact vouches for every row."""
+        """By default, whoever names the kernel or calls their data exact vouches for every row.
+
+        Student-t noise needs no row to go.
+        """
         if self.outliers is None:
-            return self.kernel is None and self.noise != EXACT_DATA
+            return self.kernel is None and self.noise != EXACT_DATA and not isinstance(self.noise, StudentT)
         return self.outliers
 
     @property

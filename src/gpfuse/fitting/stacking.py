@@ -22,6 +22,7 @@ from gpfuse.arrays import Array
 from gpfuse.data import Dataset, Input
 from gpfuse.data.dataset import point_keys
 from gpfuse.errors import InputError
+from gpfuse.fitting.cycles import is_cyclic
 from gpfuse.fitting.exact import at_point, described
 from gpfuse.fitting.kernel_search import MOST_ADDITIVE_INPUTS, KernelSearch
 from gpfuse.fitting.outliers import without_outliers
@@ -41,8 +42,6 @@ from gpfuse.solvers.mixture import Mixture, pooled, probe_points
 # With more than the third, one point estimate does as well at a fraction of the cost.
 _FEWEST_ROWS, _FEWEST_ROWS_PER_INPUT, _MOST_ROWS = 20, 3, 400
 _FOLDS = 5
-# A longer period may only be imitating a step.
-_FEWEST_CYCLES = 2.0
 # In log evidence for each row. A transform that starts this far behind gets no candidates.
 _HOPELESS_TRANSFORM = 0.5
 # A lighter member would only cost time.
@@ -58,11 +57,11 @@ _FULL_GRID = 0.9
 
 
 def suits_stacking(spec: ModelSpec, data: Dataset) -> bool:
-    """Whether these rows are stacked. They must all be the target's."""
-    if not spec.is_automatic or (data.source < len(spec.sources) - 1).any():
+    """Whether these rows are stacked. They must be of one source, and state no noise, which is in y's own units."""
+    if not spec.is_automatic or np.ptp(data.source) or data.has_stated_noise:
         return False
     fewest = max(_FEWEST_ROWS, _FEWEST_ROWS_PER_INPUT * sum(each.varies for each in spec.inputs))
-    is_exact = spec.sources[-1].solver in ("auto", "exact")
+    is_exact = spec.sources[data.source[0]].solver in ("auto", "exact")
     return is_exact and fewest <= len(data) <= _MOST_ROWS and bool(np.ptp(data.y))
 
 
@@ -86,15 +85,15 @@ class _Fold(NamedTuple):
 
 def fit_stack(spec: ModelSpec, data: Dataset) -> FitResult | None:
     """None if the rows have a period, since rows held out within the data cannot judge a forecast."""
-    source, source_spec = len(spec.sources) - 1, spec.sources[-1]
+    source = int(data.source[0])
     data, scales = _without_outliers(spec, data)
     if not np.ptp(data.y):
         return None
     leader = max(scale.evidence for scale in scales)
     scales = [scale for scale in scales if scale.evidence > leader - _HOPELESS_TRANSFORM * len(data)]
-    searches = [KernelSearch(source_spec, scale.first).run() for scale in scales]
+    searches = [KernelSearch(spec.sources[source], scale.first).run() for scale in scales]
     winner = max(zip(scales, searches, strict=True), key=lambda pair: pair[1][0].evidence + pair[0].log_jacobian)[1][0]
-    if _is_cyclic(winner):
+    if is_cyclic(winner):
         return None
 
     folds, entrants = _folds(spec.inputs, data), []
@@ -127,11 +126,6 @@ def fit_stack(spec: ModelSpec, data: Dataset) -> FitResult | None:
     )
 
 
-def _is_cyclic(found: Tuned) -> bool:
-    periods = [(found.model.parameters[at].input, math.exp(found.theta[at])) for at in found.model.positions("period")]
-    return any(each is not None and each.span >= _FEWEST_CYCLES * period for each, period in periods)
-
-
 def _weighed(entrants: list[_Candidate], y: Array) -> tuple[list[_Candidate], Array]:
     """Those that deserve a place, the heaviest first, and their weights."""
     weights = _weights(np.array([each.held_out for each in entrants]), y)
@@ -155,7 +149,7 @@ def _is_tame(members: list[_Candidate], weights: Array, data: Dataset) -> np.nda
 def _without_outliers(spec: ModelSpec, data: Dataset) -> tuple[Dataset, list[Scale]]:
     """The rows to keep, and each transform's first fit to them. An outlier must be one under every transform."""
     scales = [Scale.of(spec, transform, data) for transform in candidates(spec, data.y)]
-    if not spec.sources[-1].checks_outliers:
+    if not spec.sources[data.source[0]].checks_outliers:
         return data, scales
     is_kept = np.zeros(len(data), dtype=bool)
     for scale in scales:

@@ -14,7 +14,7 @@ compiled     the result: `CompiledModel`, and its `Covariance` at one θ
 
 from gpfuse.kernels.base import Constant, Kernel, Product, Sum
 from gpfuse.kernels.custom import Custom
-from gpfuse.kernels.noise import ARMA, Noise, Varying, White
+from gpfuse.kernels.noise import ARMA, Noise, StudentT, Varying, White
 from gpfuse.kernels.parameters import Bounded, Fixed, Prior
 from gpfuse.kernels.standard import (
     Exponential,
@@ -43,6 +43,7 @@ __all__ = [
     "Prior",
     "Product",
     "RationalQuadratic",
+    "StudentT",
     "Sum",
     "Varying",
     "White",

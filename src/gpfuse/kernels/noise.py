@@ -5,7 +5,7 @@ in some basis. Noise that is correlated between rows is a further kernel, in the
 """
 
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,29 @@ class Varying(White):
                 builder.parameter("noise_weight", None, 0.0, priors.NOISE_WEIGHT, of=each)
             basis += own
         return [NoiseTerm(basis=tuple(basis))]
+
+
+@dataclass(frozen=True)
+class StudentT(Noise):
+    """Independent noise with heavy tails, of a learned scale. A wild row counts for little, and none is set aside.
+
+    Parameters
+    ----------
+    degrees_of_freedom : number from 1 to 30, optional
+        The fewer, the heavier the tails. By default it is learned.
+
+    Examples
+    --------
+    >>> from gpfuse import GP
+    >>> gp = GP(noise=StudentT(4))
+    """
+
+    degrees_of_freedom: float | None = None
+
+    def __post_init__(self) -> None:
+        freedom = self.degrees_of_freedom
+        if freedom is not None and not (isinstance(freedom, Real) and 1 <= freedom <= 30):
+            raise InputError(f"StudentT takes 1 to 30 degrees of freedom, not {freedom!r}; with more it is normal.")
 
 
 @dataclass(frozen=True)

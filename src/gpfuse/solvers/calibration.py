@@ -36,10 +36,12 @@ _WORTHWHILE_GAIN = 3.0
 # The scale goes this far from 1 to the mean held-out z², in which no row counts for more than the second number:
 # a few large errors are left to the local factor.
 _TRUST_IN_HELD_OUT, _LARGEST_SCORE = 0.5, 16.0
+# With fewer rows it goes less far, as their mean is mostly chance.
+_ROWS_FOR_TRUST = 10
 # One row on the wrong side of a step may be off by thousands of deviations, which says little of its neighbours.
 _LARGEST_LOCAL_SCORE = 1e3
 # The candidates and their weights were chosen on the same rows, so the held-out errors are still a little small. The
-# variance grows by this much times inputs over rows, up to the second number.
+# variance grows by this much times inputs over rows; further inputs raise that only up to the second number.
 _SELECTION_EFFECT, _LARGEST_SELECTION_EFFECT = 4.0, 0.5
 
 
@@ -87,6 +89,11 @@ class CalibratedPredictive(Predictive):
         matrix = self._inner.covariance(other._inner)
         matrix *= np.outer(self._scale, other._scale)
         return matrix
+
+    def parent_weights(self) -> tuple[float, Array]:
+        """A linked source has one scale for all points."""
+        share, weights = self._inner.parent_weights()
+        return share * self._scale[0], weights * self._scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +151,11 @@ class CalibratedPosterior(WrappedPosterior):
         return replace(self, inner=self.inner.condition(new), held_out=None)
 
     def with_data(self, data: Dataset) -> Posterior:
-        """Not calibrated, since the calibration was learned from the rows that it had."""
-        return self.inner.with_data(data)
+        """Only the scale stays, since the rest was learned from the rows that it had."""
+        return CalibratedPosterior(self.inner.with_data(data), None, self.scale)
+
+    def uses_columns(self, columns: range) -> bool:
+        return self.inner.uses_columns(columns)
 
     def prior(self) -> Posterior:
         return self.inner.prior()
@@ -208,12 +218,26 @@ def calibrated(posterior: Posterior, kernel: Covariance) -> Posterior:
     return posterior if calibration is None else CalibratedPosterior(posterior, calibration)
 
 
+def _scale(posterior: Posterior, scores: Array) -> float:
+    """The factor on every variance, from the rows' z²."""
+    inputs = sum(each.varies for each in posterior.domain.inputs)
+    trust = _TRUST_IN_HELD_OUT * min(len(scores) / _ROWS_FOR_TRUST, 1.0)
+    scale = 1 + trust * (float(np.minimum(scores, _LARGEST_SCORE).mean()) - 1)
+    for_one_input = _SELECTION_EFFECT / len(scores)
+    return scale * (1 + max(for_one_input, min(for_one_input * inputs, _LARGEST_SELECTION_EFFECT)))
+
+
+def rescaled(posterior: Posterior) -> Posterior:
+    """Widened by one factor, from its leave-one-out errors. Those flatter a model, so they never narrow it."""
+    mean, variance = posterior.leave_one_out()
+    scale = _scale(posterior, (posterior.data.y - mean) ** 2 / np.maximum(variance, 1e-300))
+    return CalibratedPosterior(posterior, None, scale) if scale > 1 else posterior
+
+
 def cross_validated(posterior: Posterior, held_out: Array, kernel: Covariance) -> Posterior:
     """Calibrated by the moments that its rows had when they were held out."""
     scores = (posterior.data.y - held_out[0]) ** 2 / np.maximum(held_out[1], 1e-300)
-    inputs = sum(each.varies for each in posterior.domain.inputs)
-    scale = 1 + _TRUST_IN_HELD_OUT * (float(np.minimum(scores, _LARGEST_SCORE).mean()) - 1)
-    scale *= 1 + min(_SELECTION_EFFECT * inputs / len(scores), _LARGEST_SELECTION_EFFECT)
+    scale = _scale(posterior, scores)
     return CalibratedPosterior(
         posterior,
         _local_calibration(posterior, np.minimum(scores / scale, _LARGEST_LOCAL_SCORE), kernel),

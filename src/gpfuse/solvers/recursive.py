@@ -1,28 +1,30 @@
 """Recursive co-kriging: a posterior for each source, on top of the cheaper ones. It costs Σnₜ³, not (Σnₜ)³.
 
 A linked source takes its parents' posterior means mⱼ as further inputs (Le Gratiet and Garnier 2014; Perdikaris et
-al. 2017). Using those in place of the true values fⱼ makes the error
+al. 2017). Using those in place of the true values fⱼ makes an error, which to first order is
 
-    e = Σⱼ ρⱼ (fⱼ − mⱼ),
+    e(x) = Σⱼ ρⱼ(x) (fⱼ − mⱼ),
 
-whose covariance, the propagated covariance, is a term of the source's kernel. With a linear link that makes the top
-level exact for any design and any noise. Each level's error is then its own plus a share of e, so every covariance
-between sources follows from those below it.
+where ρⱼ is the link's local slope. Its covariance, the propagated covariance, is a term of the source's kernel. Where
+the link is curved, ½ ∂ρⱼ/∂mⱼ (fⱼ − mⱼ)² adds to that. With a linear link the top level is exact for any design and any
+noise. Each level's error is then its own plus a share of e, so every covariance between sources follows from those
+below it.
 """
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import count, product
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigvalsh
 
 from gpfuse.arrays import Array
-from gpfuse.data.dataset import ALL, Dataset, Points, Rows, RunsByPoint
+from gpfuse.data.dataset import ALL, Dataset, Points, Rows
 from gpfuse.data.inputs import Domain
+from gpfuse.data.nearest import NearestRuns
 from gpfuse.solvers.posterior import Diagnostics, LinkDiagnostics, Posterior, Predictive, Writer
 
 # Above this, the eigenvalue that repairs a propagated covariance would cost more than the fit.
@@ -37,6 +39,17 @@ class Difference(NamedTuple):
     step: float
 
 
+class SlopeTerm(NamedTuple):
+    """weight·((feature − origin)/unit)^power: how one parent's ρ changes with an input, or with that parent's mean."""
+
+    parent: int
+    column: int
+    origin: float
+    unit: float
+    power: int
+    weight: float
+
+
 @dataclass(frozen=True, eq=False)
 class Link:
     """What a source takes from the sources below it.
@@ -47,13 +60,16 @@ class Link:
     parents: tuple[int, ...]
     rho_mean: Array
     rho_variance: Array
-    """The ρⱼ are independent of each other."""
+    """Of the constant part of each ρⱼ. They are independent of each other."""
     differences: tuple[Difference, ...] = ()
     """With these, a kernel can shift the cheap source's inputs: m(x + Δ) ≈ m(x) + Δ·∇m."""
     shares_residuals: bool = False
     """What looks like noise in a simulator is often the effect of inputs that the table lacks, and recurs in the
     accurate run at the same point. The columns hold the last parent's residual where it was run, and elsewhere the
     standard deviation of its noise."""
+    residual_reach: float = 0.0
+    """On the unit cube. A point this close to a run is that run, rounded; at twice that it is another."""
+    slope_terms: tuple[SlopeTerm, ...] = ()
 
     @property
     def feature_count(self) -> int:
@@ -64,15 +80,28 @@ class Link:
         first = width + len(self.parents)
         return range(first, first + len(self.differences))
 
-    @cached_property
-    def weighted_parents(self) -> list[tuple[int, float]]:
-        return list(zip(self.parents, self.rho_mean.tolist(), strict=True))
+    def slopes(self, features: Array) -> dict[int, "Slope"]:
+        """By parent, at the rows of these features."""
+        rows, width = len(features), features.shape[1] - self.feature_count
+        slopes = {
+            parent: Slope(np.full(rows, mean), variance, np.zeros(rows))
+            for parent, mean, variance in zip(self.parents, self.rho_mean, self.rho_variance.tolist(), strict=True)
+        }
+        for parent, column, origin, unit, power, weight in self.slope_terms:
+            position, (rho, _, curvature) = (features[:, column] - origin) / unit, slopes[parent]
+            rho += weight * position**power
+            if column >= width:
+                curvature += weight * power / unit * position ** (power - 1)
+        return slopes
 
-    @cached_property
-    def pairs(self) -> list[tuple[int, int, float]]:
-        """Two parents, and the expected product of their ρ."""
-        products = np.outer(self.rho_mean, self.rho_mean) + np.diag(self.rho_variance)
-        return [(self.parents[j], self.parents[k], float(product)) for (j, k), product in np.ndenumerate(products)]
+
+class Slope(NamedTuple):
+    """Of a link in one parent's mean, at some points."""
+
+    rho: Array
+    variance: float
+    curvature: Array
+    """∂ρ/∂m."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +113,8 @@ class Level:
     link: Link | None = None
 
     @cached_property
-    def runs(self) -> RunsByPoint:
-        return RunsByPoint(self.posterior.data.changed(parents=None), self.source)
+    def runs(self) -> NearestRuns:
+        return NearestRuns(self.posterior.data, self.posterior.domain)
 
     @cached_property
     def needs_differences(self) -> bool:
@@ -157,10 +186,10 @@ class JointPredictive:
             features[:, link.difference_columns(width)] = self.differences(link.differences)
         if link.shares_residuals:
             last = self._levels[link.parents[-1]]
-            residuals = last.runs.outputs_at(self.X) - self.of(last.source).moments[0]
+            outputs, likeness = last.runs.near(self.X, link.residual_reach)
             noise_std = np.sqrt(last.posterior.noise(Points.at(self.X, last.source)))
-            features[:, -2] = np.nan_to_num(residuals)
-            features[:, -1] = np.where(np.isnan(residuals), noise_std, 0.0)
+            features[:, -2] = likeness * (outputs - self.of(last.source).moments[0])
+            features[:, -1] = np.sqrt(1 - likeness**2) * noise_std
         return features
 
     def differences(self, differences: tuple[Difference, ...]) -> Array:
@@ -180,18 +209,28 @@ class JointPredictive:
 
         return self._remembered(("differences", differences), compute)
 
+    def slopes(self, link: Link) -> dict[int, Slope]:
+        return self._remembered(("slopes", link), lambda: link.slopes(self.features(link, with_differences=False)))
+
     def propagated_covariance(self, link: Link, other: "JointPredictive") -> Array:
         """Of the error e, between these points and the other's."""
 
         def compute() -> Array:
-            parts = [product * self.covariance(j, other, k) for j, k, product in link.pairs]
+            pairs = product(self.slopes(link).items(), other.slopes(link).items())
+            parts = [
+                _passed_on(self.covariance(j, other, k), here, there, j == k, np.outer)
+                for (j, here), (k, there) in pairs
+            ]
             return np.ascontiguousarray(sum(parts[1:], parts[0]))
 
         return self._remembered(("propagated", link), compute, other)
 
     def propagated_variance(self, link: Link) -> Array:
         def compute() -> Array:
-            parts = [product * self._at_each_point(max(j, k), min(j, k)) for j, k, product in link.pairs]
+            parts = [
+                _passed_on(self._at_each_point(max(j, k), min(j, k)), first, second, j == k, np.multiply)
+                for (j, first), (k, second) in product(self.slopes(link).items(), repeat=2)
+            ]
             return np.maximum(sum(parts[1:], parts[0]), 0.0)
 
         return self._remembered(("propagated variance", link), compute)
@@ -207,7 +246,8 @@ class JointPredictive:
                 return self.of(source).covariance(other.of(source))
             if level.link is None:
                 return np.zeros((len(self.X), len(other.X)))
-            inherited = sum(rho * self.covariance(j, other, its_source) for j, rho in level.link.weighted_parents)
+            slopes = self.slopes(level.link).items()
+            inherited = sum(slope.rho[:, None] * self.covariance(j, other, its_source) for j, slope in slopes)
             share, weights = self._parent_weights(source)
             return share * inherited - weights.T @ other._with_errors_at_data(level, its_source)
 
@@ -222,8 +262,8 @@ class JointPredictive:
                 return self.of(source).moments[1]
             if level.link is None:
                 return np.zeros(len(self.X))
-            parents = level.link.weighted_parents
-            inherited = sum(rho * self._at_each_point(max(j, lower), min(j, lower)) for j, rho in parents)
+            slopes = self.slopes(level.link).items()
+            inherited = sum(slope.rho * self._at_each_point(max(j, lower), min(j, lower)) for j, slope in slopes)
             share, weights = self._parent_weights(source)
             return share * inherited - np.einsum("ij,ij->j", weights, self._with_errors_at_data(level, lower))
 
@@ -236,9 +276,22 @@ class JointPredictive:
         """The covariance between a level's error e at its own rows, and a lower source here."""
         assert level.link is not None
         total = np.zeros((len(level.posterior.data), len(self.X)))
-        for parent, rho in level.link.weighted_parents if len(total) else ():
-            total += rho * level.below_at_data.covariance(parent, self, lower)
+        for parent, slope in level.below_at_data.slopes(level.link).items() if len(total) else ():
+            total += slope.rho[:, None] * level.below_at_data.covariance(parent, self, lower)
         return total
+
+
+def _passed_on(
+    covariance: Array, first: Slope, second: Slope, is_one_parent: bool, times: Callable[[Array, Array], Array]
+) -> Array:
+    """What a covariance between two parents adds to that of e. `times` pairs the points as the covariance does."""
+    factor = times(first.rho, second.rho)
+    if is_one_parent:
+        factor += first.variance
+        if first.curvature.any():  # the fourth moment of a normal error is 3σ⁴
+            factor += times(0.75 * first.curvature, second.curvature) * covariance
+    factor *= covariance
+    return factor
 
 
 class _ParentsAtQuery:
@@ -271,8 +324,8 @@ class ParentsAtData:
         vars(self)["joint"] = joint
         return self
 
-    def with_rho(self, mean: Array, variance: Array) -> "ParentsAtData":
-        link = replace(self.link, rho_mean=mean, rho_variance=variance)
+    def with_slopes(self, link: Link) -> "ParentsAtData":
+        """The link must differ from the present one in its ρ alone."""
         return ParentsAtData(self.levels, link, self.features)._sharing(self.joint)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -406,7 +459,11 @@ class RecursivePosterior(Posterior):
 
     def diagnostics(self) -> Diagnostics:
         links = [
-            LinkDiagnostics(level.source, dict(level.link.weighted_parents), level.posterior.diagnostics().parts)
+            LinkDiagnostics(
+                level.source,
+                dict(zip(level.link.parents, level.link.rho_mean.tolist(), strict=True)),
+                level.posterior.diagnostics().parts,
+            )
             for level in self.levels
             if level.link is not None
         ]

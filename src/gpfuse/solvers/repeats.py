@@ -1,4 +1,7 @@
-"""A posterior that has seen each group of repeated rows as one row; `fitting.repeats` makes the groups."""
+"""A posterior that has seen a stand-in for each group of rows.
+
+`fitting.repeats` makes one for each group of repeats, and `fitting.heavy_tails` one for each row.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,13 +49,13 @@ class GroupedPosterior(WrappedPosterior):
         return self.inner.sample(points, count, rng)
 
     def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:
-        """A row's whole group is left out with it. One row scatters more than the group's mean does."""
+        """A row's whole group is left out with it. The noise is the row's own, and not that of its stand-in."""
         groups, each = np.unique(self.group[rows], return_inverse=True)
         mean, variance = self.inner.leave_one_out(groups)
-        known = self.inner.data.known_variance
-        if known is not None:
-            variance = variance + np.nan_to_num(known[groups]) * (np.bincount(self.group)[groups] - 1)
-        return mean[each], variance[each]
+        if self.inner.data.known_variance is None:
+            return mean[each], variance[each]
+        of_function = np.maximum(variance - self.inner.noise(self.inner.data.take(groups)), 0.0)
+        return mean[each], of_function[each] + self.inner.noise(self.data.take(rows))
 
     def condition(self, new: Dataset) -> Posterior:
         if new.row is None:  # imagined rows, as in a search

@@ -16,7 +16,7 @@ from gpfuse.errors import InputError
 from gpfuse.estimators.options import Options
 from gpfuse.estimators.storage import schema
 from gpfuse.fitting.coordinate_descent import CoordinateDescent
-from gpfuse.kernels import ARMA, Bounded, Custom, Fixed, Kernel, Prior, Product, Sum, Varying, White
+from gpfuse.kernels import ARMA, Bounded, Custom, Fixed, Kernel, Prior, Product, StudentT, Sum, Varying, White
 from gpfuse.kernels.base import Leaf
 from gpfuse.kernels.custom import function_name
 from gpfuse.kernels.noise import Known
@@ -92,6 +92,8 @@ class OptionWriter:
                 return schema.VaryingNoise(self.setting(std), _listed(columns))
             case White(std):
                 return schema.WhiteNoise(self.setting(std))
+            case StudentT(freedom):
+                return schema.StudentTNoise(None if freedom is None else float(freedom))
             case ARMA(p, q):
                 return schema.ArmaNoise(p, q)
             case Known(std):
@@ -182,6 +184,8 @@ class OptionReader:
                 return Varying(self.setting(std), columns)
             case schema.WhiteNoise(std):
                 return White(self.setting(std))
+            case schema.StudentTNoise(freedom):
+                return StudentT(freedom)
             case schema.ArmaNoise(p, q):
                 return ARMA(p, q)
             case list():

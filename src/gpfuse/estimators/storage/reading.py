@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import astuple
 
 from gpfuse.arrays import Array, Indices
 from gpfuse.data import Dataset, Domain, Encoder, Input, Points
@@ -31,7 +32,7 @@ from gpfuse.solvers.exact import ExactPosterior
 from gpfuse.solvers.inducing import InducingPosterior
 from gpfuse.solvers.mixture import Mixture
 from gpfuse.solvers.offset import OffsetPosterior, centred
-from gpfuse.solvers.recursive import Difference, Level, Levels, Link, ParentsAtData, RecursivePosterior
+from gpfuse.solvers.recursive import Difference, Level, Levels, Link, ParentsAtData, RecursivePosterior, SlopeTerm
 from gpfuse.solvers.repeats import GroupedPosterior
 from gpfuse.solvers.transformed import Transform, TransformedPosterior
 from gpfuse.solvers.vecchia import VecchiaPosterior
@@ -179,7 +180,8 @@ class _Reader:
 
     def posterior(self, record: schema.Posterior, data: Dataset) -> Posterior:
         # A linked source is solved exactly.
-        _require(data.parents is None or isinstance(record, schema.Exact | schema.Mixture), "links")
+        is_scaled = isinstance(record, schema.Calibrated) and record.local is None
+        _require(data.parents is None or is_scaled or isinstance(record, schema.Exact | schema.Mixture), "links")
         match record:
             case schema.Exact():
                 return ExactPosterior(*self._prior(record, data), data, record.jitter, record.variance_floor)
@@ -258,7 +260,11 @@ class _Reader:
         _require(all(each.column < self._X.shape[1] for each in record.differences), "columns")
         differences = tuple(Difference(each.column, each.step) for each in record.differences)
         rho_mean, rho_variance = np.array(record.rho_mean), np.array(record.rho_variance)
-        return Link(tuple(record.parents), rho_mean, rho_variance, differences, record.shares_residuals)
+        terms = tuple(SlopeTerm(*astuple(each)) for each in record.slope_terms)
+        columns = self._X.shape[1] + len(record.parents)
+        _require(all(each.parent in record.parents and each.column < columns for each in terms), "slopes")
+        residuals = record.shares_residuals, record.residual_reach
+        return Link(tuple(record.parents), rho_mean, rho_variance, differences, *residuals, terms)
 
     def _recursive(self, record: schema.Recursive, data: Dataset) -> Posterior:
         _require([level.source for level in record.levels] == list(range(len(self._document.sources))), "levels")

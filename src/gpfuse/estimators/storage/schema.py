@@ -200,6 +200,15 @@ class Difference(Record):
     step: float
 
 
+class SlopeTerm(Record):
+    parent: Count
+    column: Count
+    origin: float
+    unit: Annotated[float, Meta(gt=0)]
+    power: Annotated[int, Meta(ge=1, le=2)]
+    weight: float
+
+
 class Link(Record):
     parents: Annotated[list[Count], Meta(min_length=1)]
     rho_mean: list[float]
@@ -207,6 +216,8 @@ class Link(Record):
     differences: list[Difference]
     shares_residuals: bool
     derived: Array
+    slope_terms: tuple[SlopeTerm, ...] = ()
+    residual_reach: Annotated[float, Meta(ge=0)] = 0.0
 
 
 class Level(Record):
@@ -290,12 +301,16 @@ class VaryingNoise(Record, tag="varying"):
     columns: Columns
 
 
+class StudentTNoise(Record, tag="student_t"):
+    degrees_of_freedom: float | None
+
+
 class ArmaNoise(Record, tag="arma"):
     p: Count
     q: Count
 
 
-Noise = Literal["auto"] | int | float | WhiteNoise | VaryingNoise | ArmaNoise
+Noise = Literal["auto"] | int | float | WhiteNoise | VaryingNoise | StudentTNoise | ArmaNoise
 
 
 class SourceNoise(Record):

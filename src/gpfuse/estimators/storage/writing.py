@@ -180,6 +180,8 @@ class _Writer:
                 [schema.Difference(*each) for each in link.differences],
                 link.shares_residuals,
                 self.numbers.add(data.features[:, data.X.shape[1] :]),
+                tuple(schema.SlopeTerm(*each) for each in link.slope_terms),
+                link.residual_reach,
             )
         return schema.Level(level.source, level.posterior.write(self), record)
 
