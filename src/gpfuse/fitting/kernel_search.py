@@ -8,7 +8,7 @@ must also win by a margin.
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,6 +58,18 @@ _MOST_QUADRATIC_TERMS = 91
 MOST_ADDITIVE_INPUTS = 12
 
 
+class _Rows(NamedTuple):
+    fixed: int
+    per_input: int
+
+    def are_among(self, rows: int, inputs: int) -> bool:
+        return rows >= self.fixed + self.per_input * inputs
+
+
+# Each step waits for enough rows to tell; before that it could only fit chance.
+_FOR_WARPS, _FOR_A_TREND, _FOR_SECOND_TERMS = _Rows(6, 2), _Rows(3, 1), _Rows(50, 10)
+
+
 def _warp_of(found: Tuned) -> dict[str, Any]:
     return {name: getattr(found.model.kernel, name, None) for name in ("warp", "bend")}
 
@@ -85,14 +97,13 @@ class KernelSearch:
     def run(self) -> list[Tuned]:
         """Everything that was tried, the winner first and the rest by their evidence."""
         rows, inputs = len(self.data), sum(each.varies for each in self.domain.inputs)
-        # Each step waits for enough rows to tell; before that it could only fit chance.
-        if rows >= 6 + 2 * inputs:
+        if _FOR_WARPS.are_among(rows, inputs):
             self._warps()
         self._families()
-        if self.spec.mean is None and rows >= inputs + 3:
+        if self.spec.mean is None and _FOR_A_TREND.are_among(rows, inputs):
             self._trend()
         self._periods()
-        if rows >= 50 + 10 * inputs:
+        if _FOR_SECOND_TERMS.are_among(rows, inputs):
             self._second_terms()
             if self.spec.noise is None and self._is_noisy():
                 self._consider(replace(self.best.model, noise=Varying()))
@@ -103,7 +114,7 @@ class KernelSearch:
         model: Model,
         parent: Tuned | None = None,
         leaves: int | None = None,
-        margin: float = MARGIN,
+        margin: float | None = None,
         start: Array | None = None,
     ) -> Tuned | None:
         """Tune a candidate from the first `leaves` of its parent, by default the best, which it may then replace."""
@@ -116,7 +127,7 @@ class KernelSearch:
         if not predicts_as_well(found, self.best):
             return None
         self.tried.append(found)
-        if found.evidence > self.best.evidence + margin:
+        if found.evidence > self.best.evidence + (MARGIN if margin is None else margin):
             self.best = found
         return found
 

@@ -28,6 +28,8 @@ _MOST_SUSPECTS = 50
 _ROUNDS = 3
 # An outlier's error is this many times the next largest.
 _GAP = 2.0
+# It is off by this many standard deviations, and more with few rows, whose error bars are themselves uncertain.
+_DEVIATIONS, _DEVIATIONS_TIMES_ROWS = 5.5, 150
 # In ranges of the other rows: the error beyond which a row is an outlier wherever it lies, and the same where the
 # data already climb steeply towards it, as to a pole.
 _GROSS, _GROSS_ON_A_CLIMB = 3, 30
@@ -172,8 +174,7 @@ def _is_outlier(without: Tuned, held_out_errors: Array, suspect: Dataset) -> boo
     error, near = suspect.y[0] - mean, _neighbours(without, suspect, others)
     # Near a kink, a step or a noisy patch the neighbours are hard to predict too.
     expected = max(math.sqrt(variance), math.sqrt(np.mean(held_out_errors[near] ** 2)))
-    # With few rows the error bars are themselves uncertain.
-    if abs(error) < (5.5 + 150 / len(alike)) * expected:
+    if abs(error) < (_DEVIATIONS + _DEVIATIONS_TIMES_ROWS / len(alike)) * expected:
         return False
     heights = np.sign(error) * (others.y[near] - np.median(alike.y))
     if heights.max() > 1.5 * np.subtract(*np.percentile(alike.y, [75, 25])):

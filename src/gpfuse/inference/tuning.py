@@ -167,7 +167,8 @@ def _short_start(model: Model, likelihood: ExactLikelihood, theta: Array) -> Arr
     rows = np.arange(count) * len(data) // count
     nearest, squared_distance = np.empty(count, np.int64), np.empty(count)
     nearest_others(model.domain.unit_cube(data.features).T.copy(), rows, nearest, squared_distance)
-    own, other = likelihood.alpha[rows], likelihood.alpha[nearest]  # α is proportional to the residuals
+    residuals = likelihood.alpha * model.domain.output_variance**0.5  # in proportion to them, and of no unit
+    own, other = residuals[rows], residuals[nearest]
     residuals_agree = own @ other > _AGREEMENT * math.sqrt((own @ own) * (other @ other) / count)
     is_mostly_noise = any(theta[at] > math.log(_MOSTLY_NOISE * model.domain.output_variance) for at in noise)
     if not (residuals_agree or is_mostly_noise) or not np.isfinite(squared_distance).all():
