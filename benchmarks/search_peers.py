@@ -1,6 +1,10 @@
 """The peers' optimisers, with their defaults. Each takes a first design and returns every value it saw."""
 
+from contextlib import suppress
+from functools import partial
+
 import numpy as np
+from scipy import optimize
 
 from benchmarks import functions as f
 from benchmarks.harness import latin, remembered
@@ -59,6 +63,42 @@ def botorch(function, X, runs, seed):
         X = np.vstack([X, point.numpy()])
     return function(X)
 
+
+class _Spent(Exception):
+    pass
+
+
+def _restarted(start_at, function, X, runs, seed):
+    """A local method, from the first point of the design, and from a random one each time that it converges."""
+    values, rng, start = [], np.random.default_rng([seed, 1]), X[0]
+
+    def counted(x):
+        if len(values) == runs:
+            raise _Spent
+        values.append(float(function(np.asarray(x)[None])[0]))
+        return values[-1]
+
+    with suppress(_Spent):
+        while True:
+            start_at(counted, 0.1 + 0.8 * start, {"seed": int(rng.integers(1, 2**31))})
+            start = rng.random(len(start))
+    return np.array(values)
+
+
+def _cobyqa(function, start, _):
+    options = {"initial_tr_radius": 0.2, "final_tr_radius": 1e-9}
+    optimize.minimize(function, start, method="COBYQA", bounds=[(0, 1)] * len(start), options=options)
+
+
+def _cma(name, function, start, options):
+    import cma
+
+    getattr(cma, name)(function, start, 0.2, options | {"bounds": [0, 1], "verbose": -9, "verb_log": 0})
+
+
+cobyqa = partial(_restarted, _cobyqa)
+lq_cma = partial(_restarted, partial(_cma, "fmin_lq_surr2"))
+cma_es = partial(_restarted, partial(_cma, "fmin2"))
 
 OPTIMISERS = {"egobox": egobox, "Optuna": optuna, "BoTorch": botorch}
 

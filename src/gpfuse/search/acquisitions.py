@@ -19,6 +19,7 @@ from scipy.special import erfcx, expit, log_ndtr
 
 from gpfuse.arrays import Array
 from gpfuse.data import Points
+from gpfuse.search.frames import Frame
 from gpfuse.solvers import Posterior
 
 Scores = tuple[Array, Array, Array]
@@ -168,12 +169,15 @@ class Acquisition:
 
     factors: list[Factor]
     rules_out: Callable[[Array], np.ndarray] | None = None
+    region: Frame | None = None
+    """A trust region with a soft edge: the score falls by ‖z‖⁴."""
 
     def times(self, other: "Acquisition") -> "Acquisition":
-        return Acquisition(self.factors + other.factors, other.rules_out)
+        return Acquisition(self.factors + other.factors, other.rules_out, self.region)
 
     def _start(self, X: Array) -> Array:
-        return np.zeros(len(X)) if self.rules_out is None else _RULED_OUT * self.rules_out(X)
+        total = np.zeros(len(X)) if self.rules_out is None else _RULED_OUT * self.rules_out(X)
+        return total if self.region is None else total - self.region.distances(X) ** 4
 
     def __call__(self, X: Array) -> Array:
         total = self._start(X)
@@ -186,6 +190,9 @@ class Acquisition:
     def with_gradients(self, X: Array) -> tuple[Array, Array]:
         """The scores, and their gradients in the shape of X, by the chain rule through each component's moments."""
         total, gradients = self._start(X), np.zeros(X.shape)
+        if self.region is not None:
+            Z = self.region.coordinates(X)
+            gradients -= 4 * (Z * Z).sum(axis=1, keepdims=True) * Z @ self.region.matrix.T
         for factor in self.factors:
             points = Points.at(X, factor.source)
             both = [component.moments_and_gradients(points) for component in factor.posterior.components[0]]
@@ -209,5 +216,5 @@ class Acquisition:
             resolved = np.minimum(np.diag(target.covariance(run)) ** 2 / run_variance, variance)
             moments[at] = np.maximum(mean, first.best), resolved  # only the target can confirm a gain in the mean
             whole_variance += weights[at] * (variance + _NEGLIGIBLE_VARIANCE * scale)
-        scores = first.averaged(moments)[0] + Acquisition(others)(X)
+        scores = first.averaged(moments)[0] + Acquisition(others, region=self.region)(X)
         return np.where(weights @ moments[:, 1] > _LEAST_RESOLVED * whole_variance, scores, -np.inf)

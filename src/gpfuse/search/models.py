@@ -24,6 +24,8 @@ from gpfuse.solvers import Posterior
 _SAMPLING = Sampling(Effort(population=32, moves=1), members=4, kernels=1)
 # Hyperparameters are sampled until the target has this many runs, and this many more for each input.
 _SAMPLED_RUNS, _SAMPLED_RUNS_PER_INPUT = 6, 2
+# With more inputs, so few samples would be little more than draws from the prior.
+_MOST_SAMPLED_INPUTS = 20
 # The prior of a length scale: its median as a share of the space's diagonal, and its spread in e-folds. It is tighter
 # than for regression, since an input that is written off early is never explored again.
 _LENGTH_SCALE, _LENGTH_SCALE_SPREAD = 0.3, 1.0
@@ -58,6 +60,7 @@ class QuickSpec:
         noise: Noise = White() if known_noise is None and not self.is_table else Known(known_noise or 0.0)
         runs = (history.done & history.of(history.target)).sum()
         is_sampled = runs <= _SAMPLED_RUNS + _SAMPLED_RUNS_PER_INPUT * len(self.inputs)
+        is_sampled &= len(self.inputs) <= _MOST_SAMPLED_INPUTS
         kernel, *rivals = _kernels(self.inputs, self.is_table)
         source = SourceSpec(
             kernel,
@@ -80,6 +83,9 @@ class QuickSpec:
             may_take_logarithm=self.may_take_logarithm and quantity == 0 and not has_stated_noise,
         )
 
+    def fitted(self, history: History, quantity: int) -> FitResult:
+        return fit(self.for_quantity(history, quantity), history.dataset(quantity))
+
 
 class Leaders(NamedTuple):
     """The runs that may be the answer, in the order of the objective's mean on the target."""
@@ -100,7 +106,7 @@ class SearchModels:
     history: History
 
     def _fit(self, quantity: int) -> FitResult:
-        return fit(self.spec.for_quantity(self.history, quantity), self.history.dataset(quantity))
+        return self.spec.fitted(self.history, quantity)
 
     @cached_property
     def objective(self) -> FitResult:

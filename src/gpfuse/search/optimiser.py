@@ -1,8 +1,8 @@
 """Bayesian optimisation: which point and which source to run next, in search of the best value.
 
-Most steps maximise the acquisition over the whole space. Some refit the models to the runs nearest the best one and
-look only there, as in a trust region: a local model resolves differences that are below a global one's rounding
-error, and is not misled by wild values far away.
+Global steps maximise the acquisition over the whole space. Local steps do so in a trust region round the best run, with
+the models of `valleys`: those resolve differences that are below a global model's rounding error, are not misled by
+wild values far away, and follow a valley that runs across the axes.
 """
 
 import math
@@ -17,10 +17,12 @@ from gpfuse.numerics.threads import threads_for
 from gpfuse.search import candidates
 from gpfuse.search.acquisitions import Acquisition, Utility
 from gpfuse.search.failures import success_odds
+from gpfuse.search.frames import Frame
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.maximiser import climb
 from gpfuse.search.models import SearchModels
 from gpfuse.search.space import Space
+from gpfuse.search.valleys import Valley, valley_of
 
 # Points that are scored over the whole space, and around so many leaders to this share of the region's size.
 _SCATTERED, _NEARBY, _CENTRES, _NEARBY_REACH = 600, 300, 4, 0.3
@@ -30,9 +32,16 @@ _RANKED, _STARTS, _DISTINCT = 60, 5, 0.15
 _FIRST_RADII = 1e-6, 0.2
 # The best points by the target's acquisition, of which a cheap run or a Thompson sample picks one.
 _SHORTLIST = 200
-_LOCAL_EVERY = 3
-# A local model takes this many runs, and this many more for each input. Its region is never smaller than the last.
-_LOCAL_RUNS, _LOCAL_RUNS_PER_INPUT, _LEAST_LOCAL_REACH = 8, 4, 1e-7
+# Points that are scored in a trust region, how many are climbed from, and the first radius of that climb.
+_IN_REGION, _LOCAL_STARTS, _FIRST_LOCAL_RADIUS = 100, 2, 0.2
+# The region is widened by this factor, at most so often, while its best point is at the edge and a gain there is
+# sure by so many standard deviations.
+_WIDENING, _MOST_WIDENINGS, _EDGE, _SURE = 3.0, 3, 0.5, 1.0
+# Of every three steps one is local and one is global. The third is local if that promises this share of the valley's
+# height, once the search has spent this share of its budget or made this many runs for each input.
+_PROMISING, _OPENING_SHARE, _OPENING_RUNS_PER_INPUT = 0.02, 0.35, 7
+# As a share of the valley's height: a noise that hides its shape.
+_HIDING_NOISE = 0.2
 # This last share of a known budget only refines and confirms.
 _CLOSING_SHARE = 0.15
 # Over the values' spread: a local gain that is no longer worth a run, and the most that rounding can seem to promise.
@@ -45,16 +54,12 @@ _AWAY = 0.05
 # spot that one, two, or more runs crowd already.
 _EXACT_NOISE = 1e-2
 _LEAST_REFINEMENTS = 1e-10, 1e-8, 1e-6
+# A valley's floor is taken to rise by at least this share of the values' spread. An idle input would make it zero.
+_LEAST_RELIEF = 1e-6
 # An ordinary objective's spread is within this multiple of its relief.
 _MOST_SPREAD = 1e3
 _LARGEST_EXPONENT = 700
-
-
-class _Region(NamedTuple):
-    """Bounds on the real inputs, on the unit cube."""
-
-    lower: Array
-    upper: Array
+RETRY=1
 
 
 class _Offer(NamedTuple):
@@ -76,18 +81,23 @@ class Optimiser:
 
     def propose(self, models: SearchModels, affordable: list[int], left: float) -> Proposal | None:
         """`left` is the share of the budget that remains after this run. None if no point is left to try."""
-        history, reals = self.history, len(self.space.real_columns)
+        history = self.history
         is_closing = left < _CLOSING_SHARE
         sources = [history.target] if is_closing else affordable
         with threads_for(len(history)):
-            if is_closing or history.of(history.target).sum() % _LOCAL_EVERY == 0:
-                local = self._near_the_best(models, sources)
-                if local is not None and local.gain > _EXHAUSTED_GAIN:
-                    return local
-            proposal = self._best_run(models, sources, _Region(np.zeros(reals), np.ones(reals)))
+            least_promise = 0.0 if is_closing else self._least_local_promise(left)
+            if least_promise < math.inf and (local := self._near_the_best(models, sources, least_promise)):
+                return local
+            proposal = self._best_run(models, sources)
             if proposal is not None and proposal.gain <= _rounding_gain(models) and self.space.listed is None:
                 return self._in_the_largest_gap(models) or proposal
             return proposal
+
+    def _least_local_promise(self, left: float) -> float:
+        """What a local step must expect to gain, as a share of the valley's height, to take this turn."""
+        runs = self.history.of(self.history.target).sum()
+        is_opening = 1 - left < _OPENING_SHARE and runs < _OPENING_RUNS_PER_INPUT * len(self.space.inputs)
+        return (0.0, math.inf, math.inf if is_opening else _PROMISING)[runs % 3]
 
     def _success(self, models: SearchModels, source: int) -> Acquisition:
         return success_odds(models.spec.inputs, models.history, source, self.rng)
@@ -98,41 +108,46 @@ class Optimiser:
         gaps = candidates.gaps(cloud, self.history.X) * np.exp(self._success(models, target)(cloud))
         return Proposal(cloud[gaps.argmax()], target, 0.0) if gaps.any() else None
 
-    def _near_the_best(self, models: SearchModels, sources: list[int]) -> Proposal | None:
-        space, history = self.space, self.history
-        finished = history.done & history.of(history.target)
-        feasible = np.flatnonzero(history.feasible & finished)
-        count = _LOCAL_RUNS + _LOCAL_RUNS_PER_INPUT * len(space.inputs)
-        if not space.real_columns or not len(feasible) or finished.sum() <= count:
-            return None
-        centre = history.X[feasible[history.values[feasible].argmin()]]
-        distances = candidates.gaps(history.X, centre[None])
-        near = history.take(distances <= np.sort(distances[finished])[count - 1])
-        reach = np.maximum(np.abs(near.X - centre).max(axis=0), _LEAST_LOCAL_REACH)
-        low, high = centre - reach, centre + reach
-        inputs = [
-            each if each.categories else replace(each, low=low[each.column], high=high[each.column])
-            for each in space.inputs
-        ]
-        local = SearchModels(replace(models.spec, inputs=tuple(inputs)), near)
-        lower, upper = np.clip([centre - reach / 2, centre + reach / 2], 0, 1)[:, space.real_columns]
-        return self._best_run(local, sources, _Region(lower, upper))
+    def _valley(self, models: SearchModels) -> Valley | None:
+        history = self.history
+        if not history.of(history.target).all():
+            history = history.take(np.isin(history.source, list(models.objective.sources)))
+        stated = history.noise(0)
+        valley = valley_of(models, history, stated or 0.0)
+        if valley is None or stated is not None:
+            return valley
+        noise = valley.models.objective.posterior.noise(models.on_target(valley.region.centre[None]))[0] ** 0.5
+        if noise > _HIDING_NOISE * valley.height and not RETRY: return None
+        return valley_of(models, history, noise) if noise > _HIDING_NOISE * valley.height else valley
 
-    def _cloud(self, models: SearchModels, region: _Region) -> Array:
-        """Allowed points in the region: over all of it, and near the leaders."""
-        space, sides = self.space, region.upper - region.lower
-        size = float(sides.max(initial=0.0)) or 1.0
-        parts = []
-        if sides.min(initial=1.0) == 1:
-            parts.append(candidates.scattered(space, _SCATTERED, self.rng))
+    def _near_the_best(self, models: SearchModels, sources: list[int], least_promise: float) -> Proposal | None:
+        valley = self._valley(models) if self.space.real_columns else None
+        proposal = None if valley is None else self._best_run(valley.models, sources, valley.region)
+        if valley is None or proposal is None:
+            return None
+        spread = _spread(self.history, valley.models.leaders.X[:1])
+        if proposal.gain * spread < least_promise * valley.height:
+            return None
+        # A valley's walls set the values' spread, but what is left to gain lies along its floor.
+        gain = proposal.gain / min(max(valley.gentlest_relief / spread, _LEAST_RELIEF), 1.0)
+        return proposal._replace(gain=gain) if gain > _EXHAUSTED_GAIN else None
+
+    def _cloud(self, models: SearchModels, region: Frame | None) -> Array:
+        """Allowed points: in the trust region, or else over the whole space and near the leaders."""
+        space, rng = self.space, self.rng
+        if region is not None:
+            width = len(region.centre)
+            lengths = 10 ** rng.uniform(-1.5, 0.1, (_IN_REGION, 1))
+            Z = rng.standard_normal((_IN_REGION, width)) * lengths / width**0.5
+            X = space.from_cube(np.clip(space.to_cube(region.centre + Z @ region.axes), 0, 1))
+            return X[space.is_allowed(X)]
+        parts = [candidates.scattered(space, _SCATTERED, rng)]
         if space.listed is None:
             centres = models.leaders.X[:_CENTRES] if len(models.leaders.X) else models.history.X
-            parts.append(candidates.around(space, centres, _NEARBY_REACH * size, _NEARBY, self.rng))
-        X = np.vstack(parts)
-        X[:, space.real_columns] = np.clip(X[:, space.real_columns], *region)
-        return X[space.is_allowed(X)] if size < 1 else X
+            parts.append(candidates.around(space, centres, _NEARBY_REACH, _NEARBY, rng))
+        return np.vstack(parts)
 
-    def _best_run(self, models: SearchModels, sources: list[int], region: _Region) -> Proposal | None:
+    def _best_run(self, models: SearchModels, sources: list[int], region: Frame | None = None) -> Proposal | None:
         """Maximise the target's acquisition, and then take the source that offers most for its cost."""
         space, history, target = self.space, self.history, self.history.target
         cloud = self._cloud(models, region)
@@ -141,14 +156,12 @@ class Optimiser:
         cheap = []
         if len(models.leaders.X) and history.may_spend_on_cheap_runs:
             cheap = [source for source in sources if source != target and source in models.objective.sources]
-        acquisition = models.acquisition(self.acquisition, cloud, not cheap, self.rng)
+        acquisition = replace(models.acquisition(self.acquisition, cloud, not cheap, self.rng), region=region)
         on_target = acquisition.times(self._success(models, target))
         scores = on_target(cloud)
         if space.real_columns and self.acquisition != "thompson":
-            starts = _distinct_best(cloud, scores)
-            radii = np.clip(candidates.gaps(starts, history.X) / 2, *_FIRST_RADII)
-            peaks = climb(on_target, space, starts, radii, *region)
-            cloud, scores = np.vstack([peaks, cloud]), np.r_[on_target(peaks), scores]
+            peaks, peak_scores = self._peaks(models, on_target, cloud, scores)
+            cloud, scores = np.vstack([peaks, cloud]), np.r_[peak_scores, scores]
 
         offers, ranked = [], cloud[np.argsort(-scores, kind="stable")]
         for source in [target, *cheap]:
@@ -157,16 +170,34 @@ class Optimiser:
                 continue
             if source == target:
                 pool = self._thompson_sample(models, on_target, pool) if self.acquisition == "thompson" else pool[:1]
-                values = on_target(pool)
+                values = on_target(pool) if cheap else np.zeros(1)
             else:
                 values = acquisition.on_cheap_source(source, pool) + self._success(models, source)(pool)
             offers.append(_Offer(values.max() - math.log(history.costs[source]), source, pool[values.argmax()]))
         if not offers:
             return None
         _, source, point = max(offers, key=lambda offer: offer.score)
-        if space.real_columns and _is_idle_repeat(models, history, point, source):
+        if region is None and space.real_columns and _is_idle_repeat(models, history, point, source):
             return Proposal(point, source, 0.0)
         return Proposal(point, source, self._gain(models, scores.max()))
+
+    def _peaks(self, models: SearchModels, acquisition: Acquisition, cloud: Array, scores: Array) -> tuple[Array, Array]:
+        """Where climbs from the cloud's best points end, and the scores there."""
+        region = acquisition.region
+        if region is None:
+            starts = _distinct_best(cloud, scores)
+            radii = np.clip(candidates.gaps(starts, self.history.X) / 2, *_FIRST_RADII)
+            return climb(acquisition, self.space, starts, radii)
+        peaks = cloud[np.argsort(-scores, kind="stable")[:_LOCAL_STARTS]]
+        for _ in range(1 + _MOST_WIDENINGS):
+            radii = np.full(len(peaks), _FIRST_LOCAL_RADIUS)
+            peaks, scores = climb(replace(acquisition, region=region), self.space, peaks, radii)
+            top = peaks[[scores.argmax()]]
+            [mean], [variance] = models.predict(top)
+            if region.distances(top)[0] < _EDGE or mean + _SURE * variance**0.5 > acquisition.factors[0].best:
+                break
+            region = region.scaled(_WIDENING)
+        return peaks, scores
 
     def _not_yet_run(self, ranked: Array, source: int) -> Array:
         used = self.history.X[self.history.of(source)]
