@@ -7,7 +7,8 @@ from pathlib import Path
 SUITES = (
     *("single", "automatic", "simulators", "automatic_speed", "sources", "sources_speed", "large", "growth"),
     *("fits", "uses", "commands"),
-    *("search", "search_speed", "search_sources", "durability", "airfoil", "expectations"),
+    *("search", "search_speed", "search_sources", "search_valleys", "search_wide"),
+    *("durability", "airfoil", "expectations"),
 )
 
 if __name__ == "__main__":

@@ -21,15 +21,46 @@ PROBLEMS = {
 }
 
 
-def regret(name, cheap, budget):
-    function, inputs, _, least = (DEVELOPMENT | HELD_OUT)[name]
+# A practical regret is this share of the range of the single source's first design.
+PRACTICAL = 0.01
+
+
+def _noise(X):
+    return np.sin(1e4 * X.sum(axis=1))
+
+
+def _search(name, cheap, budget, seed, stop_at=None):
+    function, inputs, _, _ = (DEVELOPMENT | HELD_OUT)[name]
     options = {"sources": {"cheap": 0.1, "target": 1.0}, "target": "target"} if cheap else {}
 
     def simulate(x, source="target"):
         return (function if source == "target" else cheap)(x[None])[0]
 
-    found = [gf.minimize(simulate, [(0, 1)] * inputs, budget, seed, **options).fun for seed in SEEDS]
-    return geometric_mean(np.maximum(np.array(found) - least, LEAST_REGRET))
+    return gf.minimize(simulate, [(0, 1)] * inputs, budget, seed, stop_at=stop_at, **options)
+
+
+def regret(name, cheap, budget):
+    found = np.array([_search(name, cheap, budget, seed).fun for seed in SEEDS])
+    return geometric_mean(np.maximum(found - (DEVELOPMENT | HELD_OUT)[name][3], LEAST_REGRET))
+
+
+def practical_costs(name, seeds=SEEDS):
+    """A search that never reaches the practical regret is charged its budget, which is twice the usual one."""
+    (budget, informative), (function, inputs, _, least) = PROBLEMS[name], (DEVELOPMENT | HELD_OUT)[name]
+    kinds = {"One source": None, "Informative": informative, "Useless": _noise, "Misleading": lambda X: function(1 - X)}
+    costs = {kind: [] for kind in kinds}
+    for seed in seeds:
+        study = gf.Study({f"x{at}": (0, 1) for at in range(inputs)}, random_state=seed)
+        design = np.array([list(trial.params.values()) for trial in study.ask(min(2 * inputs + 2, 10 + inputs // 2))])
+        goal = least + PRACTICAL * np.ptp(function(design))
+        for kind, cheap in kinds.items():
+            costs[kind].append(_search(name, cheap, 2 * budget, seed, goal).study.spent)
+    single, *others = (geometric_mean(each) for each in costs.values())
+    return {
+        "Problem": name,
+        "One source, cost": single,
+        **dict(zip(list(kinds)[1:], np.divide(others, single), strict=True)),
+    }
 
 
 def compared(name):
@@ -39,7 +70,7 @@ def compared(name):
         "One source": regret(name, None, budget),
         "Informative, at 0.5 of the budget": regret(name, informative, 0.5 * budget),
         "Informative, at 0.75": regret(name, informative, 0.75 * budget),
-        "Useless, at 1.25": regret(name, lambda X: np.sin(1e4 * X.sum(axis=1)), 1.25 * budget),
+        "Useless, at 1.25": regret(name, _noise, 1.25 * budget),
         "Misleading, at 1.25": regret(name, lambda X: function(1 - X), 1.25 * budget),
     }
 
@@ -67,6 +98,9 @@ def frameworks(data):
 
 
 def run(data):
+    rows = [practical_costs(name) for name in PROBLEMS]
+    means = {column: geometric_mean([row[column] for row in rows]) for column in list(rows[0])[1:]}
+    show("The cost of a practical regret, over the single source's", [*rows, {"Problem": "All", **means}])
     show("Final regret, geometric mean of ten seeds", [compared(name) for name in PROBLEMS])
     if data:
         frameworks(data)

@@ -31,6 +31,8 @@ _ROOT_HALF_PI, _LOG_ROOT_TWO_PI = math.sqrt(math.pi / 2), 0.5 * math.log(2 * mat
 _FAR = 30.0
 _BOUND_WIDTH = 2.0
 _SAMPLED_MINIMA = 16
+# Of the largest gain that the mean promises: what counts as an improvement for "probability".
+_PROBABLE_SHARE = 0.5
 # As shares of the output's variance. An exact model's variance at its own data is rounding error.
 _LEAST_VARIANCE, _LEAST_RUN_VARIANCE, _NEGLIGIBLE_VARIANCE = 1e-15, 1e-12, 1e-9
 # However cheap, a run that resolves less than this share of the target's variance has no more to tell.
@@ -108,6 +110,12 @@ class Context(NamedTuple):
         return mean, np.sqrt(variance) + 1e-150
 
 
+def _probability(context: Context) -> AcquisitionFunction:
+    """Of a gain of some size (Kushner 1964), or each run would only creep from the best one."""
+    margin = _PROBABLE_SHARE * max(context.best - context.mean_and_std()[0].min(), 0.0)
+    return lambda mean, std, best: log_probability(mean, std, best - margin)
+
+
 def _bound(context: Context) -> AcquisitionFunction:
     _, std = context.mean_and_std()
     return partial(log_bound, scale=0.01 * float(np.median(std)))
@@ -121,7 +129,7 @@ def _entropy(context: Context) -> AcquisitionFunction:
 
 BY_NAME: dict[str, Callable[[Context], AcquisitionFunction]] = {
     "log_ei": lambda context: log_expected_improvement,
-    "probability": lambda context: log_probability,
+    "probability": _probability,
     "bound": _bound,
     "thompson": lambda context: log_expected_improvement,  # which only screens the points that are then sampled
     "entropy": _entropy,

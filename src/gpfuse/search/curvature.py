@@ -21,6 +21,8 @@ _BY_DISTANCE = 0.15
 _POWERS = 0.5, 1.0, 2.0
 # The power is chosen once the frame is roughly right.
 _STRETCHES, _STRETCH_THAT_CHOOSES = 6, 2
+# Of the runs' widest spread. Less than this is no valley, but an input at its bound or tied to others.
+_LEAST_SPREAD = 1e-6
 
 
 def powered(heights: Array, power: float) -> Array:
@@ -66,15 +68,24 @@ class _Quadratic:
         return vectors * np.maximum(1 + self.prior_variance * values, 1e-12) ** 0.25
 
 
+def _first_frame(moves: Array, heights: Array) -> Array:
+    """Runs of like height lie farther out along a valley than across it, so their principal components are a start."""
+    sizes = np.sqrt(1 + np.abs(heights))
+    _, spreads, directions = np.linalg.svd(moves / sizes[:, None], full_matrices=False)
+    spreads = np.where(spreads > _LEAST_SPREAD * spreads[0], spreads / spreads[0], 1.0)
+    T = directions.T / spreads
+    squares = ((moves @ T) ** 2).sum(axis=1)
+    curvatures = np.sort(np.abs(heights[squares > 0]) / squares[squares > 0])
+    return T * np.sqrt(max(curvatures[3 * len(curvatures) // 4], 1.0))
+
+
 def shape_of(moves: Array, heights: Array, count: int, may_bend: bool) -> tuple[Array, float]:
     """T, for which a height is about ‖move·T‖², and the power of the heights for which that holds best.
 
     `count` runs are used at a time. Only if it `may_bend` the heights, none of which is then negative, is the power
     other than 1. No axis of the frame is longer than the unit cube's side.
     """
-    squares = (moves * moves).sum(axis=1)
-    curvatures = np.sort(np.abs(heights[squares > 0]) / squares[squares > 0])
-    T, power = np.eye(moves.shape[1]) * np.sqrt(max(curvatures[3 * len(curvatures) // 4], 1.0)), 1.0
+    T, power = _first_frame(moves, heights), 1.0
     for step in range(_STRETCHES):
         Z, near = moves @ T, heights
         if len(Z) > count:

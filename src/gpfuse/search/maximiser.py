@@ -1,6 +1,7 @@
 """Maximise an acquisition by a projected Newton method within trust regions.
 
-All starts climb at once, so that each step is one call of the model.
+All starts climb at once, so that each step is one call of the model. If the acquisition has a region of its own, steps
+are measured in its frame. With many inputs a Hessian costs too much, and the climb follows the gradient.
 """
 
 import numpy as np
@@ -10,10 +11,12 @@ from gpfuse.search.acquisitions import Acquisition
 from gpfuse.search.space import Space
 
 _MOST_STEPS, _MOST_ASCENTS = 12, 30
-_MOST_NEWTON_INPUTS, _LONGEST_ASCENT = 14, 1.0
+_MOST_NEWTON_INPUTS = 14
+# For steepest ascent: the longest step, the most that its rate may grow at once, and the least promise of a step.
+_LONGEST_ASCENT, _MOST_ACCELERATION, _LEAST_ASCENT = 1.0, 10.0, 1e-3
 # In the acquisition's logarithm. A start stops once a step promises less, or once this many such steps would not
 # bring it up to the leader.
-_LEAST_PROMISE, _STEPS_TO_CATCH_UP = 1e-2, 10
+_LEAST_PROMISE, _STEPS_TO_CATCH_UP = 0.1, 5
 # Of a trust radius: the step for differences of the gradient.
 _DIFFERENCE_STEP = 0.05
 # The next radius as a multiple of a step that gained and of one that did not, and the largest on the unit cube.
@@ -60,18 +63,20 @@ def _ascend(acquisition: Acquisition, space: Space, X: Array, axes: Array, radii
         trial[:, columns] = np.clip(here + is_free * (rates[:, None] * slopes @ axes), 0, 1)
         new_scores, new_gradients = acquisition.with_gradients(trial)
         promise = ((trial - X) * gradients).sum(axis=1)
-        if promise.max() < _LEAST_PROMISE / 10:
+        if promise.max() < _LEAST_ASCENT:
             break
         bending = ((trial - X) * (gradients - new_gradients)).sum(axis=1)
         is_better = (new_scores > scores) & space.is_allowed(trial)
-        rates *= np.where(is_better, np.clip(promise / np.maximum(bending, 1e-300), _SHRINKAGE, 10.0), _SHRINKAGE)
+        rates *= np.where(
+            is_better, np.clip(promise / np.maximum(bending, 1e-300), _SHRINKAGE, _MOST_ACCELERATION), _SHRINKAGE
+        )
         for kept, new in ((X, trial), (scores, new_scores), (gradients, new_gradients)):
             kept[is_better] = new[is_better]
     return X, scores
 
 
 def climb(acquisition: Acquisition, space: Space, X: Array, radii: Array) -> tuple[Array, Array]:
-    """The peaks that the rows of X reach by moving their real inputs within the bounds, from these trust radii."""
+    """The peaks that the rows of X reach by moving their real inputs, from these trust radii, and the scores there."""
     columns, X = space.real_columns, X.copy()
     axes = _axes(acquisition, columns)
     if len(columns) > _MOST_NEWTON_INPUTS:

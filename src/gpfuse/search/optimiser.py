@@ -59,7 +59,6 @@ _LEAST_RELIEF = 1e-6
 # An ordinary objective's spread is within this multiple of its relief.
 _MOST_SPREAD = 1e3
 _LARGEST_EXPONENT = 700
-RETRY=1
 
 
 class _Offer(NamedTuple):
@@ -117,7 +116,6 @@ class Optimiser:
         if valley is None or stated is not None:
             return valley
         noise = valley.models.objective.posterior.noise(models.on_target(valley.region.centre[None]))[0] ** 0.5
-        if noise > _HIDING_NOISE * valley.height and not RETRY: return None
         return valley_of(models, history, noise) if noise > _HIDING_NOISE * valley.height else valley
 
     def _near_the_best(self, models: SearchModels, sources: list[int], least_promise: float) -> Proposal | None:
@@ -181,7 +179,9 @@ class Optimiser:
             return Proposal(point, source, 0.0)
         return Proposal(point, source, self._gain(models, scores.max()))
 
-    def _peaks(self, models: SearchModels, acquisition: Acquisition, cloud: Array, scores: Array) -> tuple[Array, Array]:
+    def _peaks(
+        self, models: SearchModels, acquisition: Acquisition, cloud: Array, scores: Array
+    ) -> tuple[Array, Array]:
         """Where climbs from the cloud's best points end, and the scores there."""
         region = acquisition.region
         if region is None:

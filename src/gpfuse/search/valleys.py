@@ -13,6 +13,7 @@ quadratic, as with dozens of inputs, the one model is a round bowl with a slope,
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from gpfuse.data import Dataset, Input
 from gpfuse.fitting import FitResult, ModelSpec, SourceSpec, fit
 from gpfuse.kernels import Fixed, Gaussian, Kernel, Linear, Matern52, Prior, White
 from gpfuse.kernels.noise import Known
+from gpfuse.kernels.standard import Stationary
 from gpfuse.search.curvature import RELATIVE_ERROR, powered, remoteness, shape_of
 from gpfuse.search.frames import Frame, FramedPosterior
 from gpfuse.search.history import History
@@ -35,8 +37,6 @@ _SPARE_RUNS, _MOST_RUNS = 4, 200
 _MOST_NEIGHBOURS = 10
 # Beyond this many columns the trust radius shrinks as their root: a step then teaches less about the whole.
 _COLUMNS_AT_FULL_RADIUS = 6
-# Under noise, the least trust radius in the frame where a height of noise / RELATIVE_ERROR is at distance 1.
-_LEAST_NOISY_RADIUS = 0.5
 # On the unit cube.
 _LEAST_REACH = 1e-7
 _DOT = Linear(Fixed(1.0), shared=True, origin=0.0, variance=Fixed(1.0))
@@ -53,10 +53,10 @@ def _bowl(inputs: tuple[Input, ...], data: Dataset) -> tuple[Kernel, float]:
     return quadratic + drift * dot * dot, 1e-3 * size
 
 
-def _surface(inputs: tuple[Input, ...], data: Dataset) -> tuple[Kernel, float]:
+def _surface(inputs: tuple[Input, ...], data: Dataset, rest: type[Stationary]) -> tuple[Kernel, float]:
     size, dot = _root_mean_square(data), replace(_DOT, columns=inputs[:-1])
     quartic = replace(dot, variance=Prior(0.1 * size**2, 3.0)) * dot * dot * dot
-    return quartic + Gaussian(Prior(1.5, 1.0), columns=inputs[:-2], variance=Prior(0.05 * size**2, 5.0)), 1e-4 * size
+    return quartic + rest(Prior(1.5, 1.0), columns=inputs[:-2], variance=Prior(0.05 * size**2, 5.0)), 1e-4 * size
 
 
 def _round_bowl(inputs: tuple[Input, ...], data: Dataset) -> tuple[Kernel, float]:
@@ -86,7 +86,9 @@ class ValleySpec(QuickSpec):
 
     def fitted(self, history: History, quantity: int) -> FitResult:
         data, noise = history.dataset(quantity), history.noise(quantity)
-        form = _round_bowl if self.power is None else _surface
+        # Heights that need a power are not those of a smooth bowl.
+        rest = Gaussian if self.power == 1 else Matern52
+        form: Form = _round_bowl if self.power is None else partial(_surface, rest=rest)
         plain = self._fit(data, noise, len(history.costs), form, _box_frame(data.X), 1.0)
         if quantity or self.power is None:  # the frame says nothing of a constraint
             return plain
@@ -155,9 +157,10 @@ def valley_of(models: SearchModels, history: History, noise: float) -> Valley | 
         away[finished] = remoteness(moves @ T, powered(heights, power))
     near = history.take(away <= np.sort(away[finished])[count - 1])
 
-    radius = np.sort(distances[finished & (distances > 0)])[neighbours - 1]
-    frame = frame.scaled(max(radius, _LEAST_NOISY_RADIUS) if noise and is_shaped else radius)
-    spec = ValleySpec(_narrowed(models.spec.inputs, centre, near.X), False, False, models.spec.seed, frame, height, power)
+    frame = frame.scaled(np.sort(distances[finished & (distances > 0)])[neighbours - 1])
+    spec = ValleySpec(
+        _narrowed(models.spec.inputs, centre, near.X), False, False, models.spec.seed, frame, height, power
+    )
     region = frame.scaled(min(_COLUMNS_AT_FULL_RADIUS / width, 1.0) ** 0.5)
     relief = height * (T * T).sum(axis=0).min() if is_shaped else np.inf
     return Valley(replace(models, spec=spec, history=near), region, height, relief)
