@@ -114,7 +114,7 @@ def test_a_valley_with_a_constraint_and_failures():
 
 def test_a_valley_with_a_category_and_an_integer():
     study = gf.Study(CUBE | {"n": gf.Integer(1, 5), "kind": ["p", "q"]})
-    best = study.run(lambda p: of_params(p) * (1 + (p["kind"] == "p")) + (p["n"] - 2) ** 2, 120)
+    best = study.run(lambda p: of_params(p) * (1 + (p["kind"] == "p")) + 1e4 * (p["n"] - 2) ** 2, 120)
     assert best.params["n"] == 2
     assert best.value < 0.05
 

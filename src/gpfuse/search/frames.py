@@ -23,7 +23,7 @@ class Frame:
     @cached_property
     def axes(self) -> Array:
         """Row i is the move in x for one unit of zᵢ."""
-        return np.linalg.inv(self.matrix)
+        return np.linalg.inv(self.matrix).astype(float, copy=False)
 
     def coordinates(self, X: Array) -> Array:
         return (X - self.centre) @ self.matrix

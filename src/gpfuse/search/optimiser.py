@@ -24,7 +24,7 @@ from gpfuse.search.models import SearchModels
 from gpfuse.search.space import Space
 from gpfuse.search.valleys import Valley, valley_of
 
-# Points that are scored over the whole space, and around so many leaders to this share of the region's size.
+# Points that are scored over the whole space, and around so many leaders to this distance on the unit cube.
 _SCATTERED, _NEARBY, _CENTRES, _NEARBY_REACH = 600, 300, 4, 0.3
 # Of so many best points, so many are climbed from, if they are this share of the region apart.
 _RANKED, _STARTS, _DISTINCT = 60, 5, 0.15
@@ -108,6 +108,7 @@ class Optimiser:
         return Proposal(cloud[gaps.argmax()], target, 0.0) if gaps.any() else None
 
     def _valley(self, models: SearchModels) -> Valley | None:
+        """Of the useful sources' runs. If its model finds noise as large as its shape, it is made again for that."""
         history = self.history
         if not history.of(history.target).all():
             history = history.take(np.isin(history.source, list(models.objective.sources)))
