@@ -19,6 +19,7 @@ from scipy.special import erfcx, expit, log_ndtr
 
 from gpfuse.arrays import Array
 from gpfuse.data import Points
+from gpfuse.search.frames import Frame
 from gpfuse.solvers import Posterior
 
 Scores = tuple[Array, Array, Array]
@@ -30,6 +31,8 @@ _ROOT_HALF_PI, _LOG_ROOT_TWO_PI = math.sqrt(math.pi / 2), 0.5 * math.log(2 * mat
 _FAR = 30.0
 _BOUND_WIDTH = 2.0
 _SAMPLED_MINIMA = 16
+# Of the largest gain that the mean promises: what counts as an improvement for "probability".
+_PROBABLE_SHARE = 0.5
 # As shares of the output's variance. An exact model's variance at its own data is rounding error.
 _LEAST_VARIANCE, _LEAST_RUN_VARIANCE, _NEGLIGIBLE_VARIANCE = 1e-15, 1e-12, 1e-9
 # However cheap, a run that resolves less than this share of the target's variance has no more to tell.
@@ -107,6 +110,12 @@ class Context(NamedTuple):
         return mean, np.sqrt(variance) + 1e-150
 
 
+def _probability(context: Context) -> AcquisitionFunction:
+    """Of a gain of some size (Kushner 1964), or each run would only creep from the best one."""
+    margin = _PROBABLE_SHARE * max(context.best - context.mean_and_std()[0].min(), 0.0)
+    return lambda mean, std, best: log_probability(mean, std, best - margin)
+
+
 def _bound(context: Context) -> AcquisitionFunction:
     _, std = context.mean_and_std()
     return partial(log_bound, scale=0.01 * float(np.median(std)))
@@ -120,7 +129,7 @@ def _entropy(context: Context) -> AcquisitionFunction:
 
 BY_NAME: dict[str, Callable[[Context], AcquisitionFunction]] = {
     "log_ei": lambda context: log_expected_improvement,
-    "probability": lambda context: log_probability,
+    "probability": _probability,
     "bound": _bound,
     "thompson": lambda context: log_expected_improvement,  # which only screens the points that are then sampled
     "entropy": _entropy,
@@ -168,12 +177,15 @@ class Acquisition:
 
     factors: list[Factor]
     rules_out: Callable[[Array], np.ndarray] | None = None
+    region: Frame | None = None
+    """A trust region with a soft edge: the score falls by ‖z‖⁴."""
 
     def times(self, other: "Acquisition") -> "Acquisition":
-        return Acquisition(self.factors + other.factors, other.rules_out)
+        return Acquisition(self.factors + other.factors, other.rules_out, self.region)
 
     def _start(self, X: Array) -> Array:
-        return np.zeros(len(X)) if self.rules_out is None else _RULED_OUT * self.rules_out(X)
+        total = np.zeros(len(X)) if self.rules_out is None else _RULED_OUT * self.rules_out(X)
+        return total if self.region is None else total - self.region.distances(X) ** 4
 
     def __call__(self, X: Array) -> Array:
         total = self._start(X)
@@ -186,6 +198,9 @@ class Acquisition:
     def with_gradients(self, X: Array) -> tuple[Array, Array]:
         """The scores, and their gradients in the shape of X, by the chain rule through each component's moments."""
         total, gradients = self._start(X), np.zeros(X.shape)
+        if self.region is not None:
+            Z = self.region.coordinates(X)
+            gradients -= 4 * (Z * Z).sum(axis=1, keepdims=True) * Z @ self.region.matrix.T
         for factor in self.factors:
             points = Points.at(X, factor.source)
             both = [component.moments_and_gradients(points) for component in factor.posterior.components[0]]
@@ -209,5 +224,5 @@ class Acquisition:
             resolved = np.minimum(np.diag(target.covariance(run)) ** 2 / run_variance, variance)
             moments[at] = np.maximum(mean, first.best), resolved  # only the target can confirm a gain in the mean
             whole_variance += weights[at] * (variance + _NEGLIGIBLE_VARIANCE * scale)
-        scores = first.averaged(moments)[0] + Acquisition(others)(X)
+        scores = first.averaged(moments)[0] + Acquisition(others, region=self.region)(X)
         return np.where(weights @ moments[:, 1] > _LEAST_RESOLVED * whole_variance, scores, -np.inf)
