@@ -1,11 +1,5 @@
-"""Searches of spaces that are no boxes, each beside the way in which it could be written without the feature.
+"""Searches of spaces that are no boxes, each beside the way in which it could be written without the feature."""
 
-python benchmarks/search_spaces.py circuit     # needs ngspice
-python benchmarks/search_spaces.py mixtures
-python benchmarks/search_spaces.py angles
-"""
-
-import argparse
 import shutil
 import tempfile
 import tomllib
@@ -14,6 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import gpfuse as gf
+from benchmarks.harness import show
+from benchmarks.race import wanted
+from benchmarks.search import SEEDS
 from gpfuse.study.config import runner_from
 from gpfuse.study.settings import read_settings
 
@@ -67,13 +64,14 @@ def angles(seed):
     }
 
 
-if __name__ == "__main__":
-    problems = {each.__name__: each for each in (circuit, mixtures, angles)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problem", choices=problems)
-    parser.add_argument("--seeds", type=int, default=10)
-    arguments = parser.parse_args()
-    results = [problems[arguments.problem](seed) for seed in range(arguments.seeds)]
-    for label in results[0]:
-        values = np.sort([each[label] for each in results])
-        print(f"{label}: median {np.median(values):.3g}; all {' '.join(f'{value:.3g}' for value in values)}")
+def run(data):
+    for problem in (circuit, mixtures, angles):
+        if not wanted(problem.__name__):
+            continue
+        if problem is circuit and not shutil.which("ngspice"):
+            print("\nThe circuit is left out, as it needs ngspice.")
+            continue
+        results = [problem(seed) for seed in SEEDS]
+        found = {label: [each[label] for each in results] for label in results[0]}
+        rows = [{"Written as": label, "Median": np.median(each), "Worst": max(each)} for label, each in found.items()]
+        show(f"{problem.__name__}, over ten seeds", rows)
