@@ -25,7 +25,7 @@ from gpfuse.numerics.layout import DOT, GATE, MASK, NONE
 
 # In log evidence. A cheap source is trusted until the target's rows speak against it by this much, and by twice as
 # much when they are as few as this.
-_BENEFIT_OF_THE_DOUBT, _FEW_ROWS = 2.0, 6
+_BENEFIT_OF_THE_DOUBT, _FEW_ROWS = 0.5, 6
 # A source is useless if this share of its variance is noise.
 _MOSTLY_NOISE = 0.5
 

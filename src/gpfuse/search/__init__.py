@@ -4,7 +4,8 @@
 `models` to the `history` of runs, and maximise `acquisitions` over a `space` with the `maximiser`, keeping away from
 `failures`. `suggestions` offers active learning on a user's own model.
 
-The optimiser's local steps use the models of `valleys`, in the `frames` that `curvature` finds.
+The optimiser's local steps use the models of `valleys`, in the `frames` that `curvature` finds. A `warm_start`
+searches a cheap source by itself first.
 
 A space has `dimensions`, `conditions` under which some of them apply, and constraints as `expressions`. Those that are
 `linear` make a `polytope`, in which points are drawn directly. `angles` gives the models of inputs that wrap.

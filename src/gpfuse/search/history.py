@@ -1,6 +1,6 @@
 """A search's runs as arrays, and the outcome of a proposal."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -63,6 +63,11 @@ class History:
 
     def points(self, rows: Rows) -> Points:
         return Points(self.X[rows], self.source[rows])
+
+    def alone(self, source: int) -> "History":
+        """This source's runs, as if it were the target and there were no other."""
+        own = self.take(self.of(source))
+        return replace(own, source=np.zeros_like(own.source), costs=self.costs[source : source + 1])
 
     def dataset(self, quantity: int) -> Dataset:
         """The finished runs. Quantity 0 is the objective; the others are the constraints, which hold below zero."""

@@ -15,6 +15,7 @@ from gpfuse.search.models import SearchModels
 from gpfuse.search.optimiser import Optimiser
 from gpfuse.search.robust import Robust
 from gpfuse.search.space import Space
+from gpfuse.search.warm_start import WarmStart
 
 _ROUNDING = 1e-9
 # The target's first design takes at most one in so many of the runs, and this many while a cheap source helps.
@@ -117,17 +118,24 @@ class Planner:
                 is_short = False
             if not is_short and (source != target or (history.done & own).sum() >= 2):
                 continue
-            wanted = self._design(history, sizes[source]) if is_short else history.X[:0]
+            wanted = self._design(history, sizes[source], is_shared=bool(target)) if is_short else history.X[:0]
             if self.space.fixed:  # or each set of fixed values would start at the same point again
                 wanted = np.roll(wanted, -made, axis=0)
+            elif is_short and target and self._may_start_warm:
+                start = WarmStart(self.space, self.acquisition, models.spec, rng)
+                wanted = start.wanted(history, source, made, sizes[source], self._design(history, sizes[target]))
             point = candidates.filling_point(self.space, wanted, history.X[history.of(source)], history.X, rng)
             if point is not None:
                 return Proposal(point, source)
         return None
 
-    def _design(self, history: History, size: int) -> Array:
-        """Every source starts with the same few points, which shows the links soonest. Failed points are left out."""
-        shared = min(_FIRST_RUNS_WITH_HELP, size) if history.target else 0
+    @property
+    def _may_start_warm(self) -> bool:
+        return self.space.table is None and not self.robust and self.acquisition not in learning.METHODS
+
+    def _design(self, history: History, size: int, is_shared: bool = False) -> Array:
+        """A shared one starts with the same few points at any size, to show the links. Failed points are left out."""
+        shared = min(_FIRST_RUNS_WITH_HELP, size) if is_shared else 0
         parts = [candidates.latin_design(self.space, count, self.seed) for count in (shared, size - shared) if count]
         design = np.vstack(parts)
         return design[candidates.is_new(self.space, design, history.X[history.failed])]
