@@ -119,6 +119,31 @@ def test_a_valley_with_a_category_and_an_integer():
     assert best.value < 0.05
 
 
+def test_a_valley_across_the_seam_of_angles():
+    def cost(params):
+        turns = 2 * np.pi * np.array([params["a"] - 0.003, params["b"] - 0.995])
+        return valley(LEAST + np.r_[np.sin(turns) / 6, params["c"] - 0.7]) + 2000 * (1 - np.cos(turns)).sum()
+
+    study = gf.Study(CUBE | dict.fromkeys("ab", gf.Real(0, 1, periodic=True)))
+    assert study.run(cost, 75).value < 1e-2
+    assert all(0 <= trial.params[name] < 1 for trial in study.trials for name in "ab")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "constraints"),
+    [
+        ({"a": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8]}, []),
+        (dict.fromkeys("abc", gf.Real(0, 1, step=0.01)), []),
+        ({"kind": ["p", "q"], "c": gf.Real(0, 1, when={"kind": "q"})}, []),
+        ({"d": (0.0, 1.0)}, ["a + b + c + d == 2"]),
+        ({}, ["a + b + c <= 1.65"]),
+        ({}, ["a * b <= 0.22"]),
+    ],
+)
+def test_a_valley_in_other_spaces(inputs, constraints):
+    assert gf.Study(CUBE | inputs, constraints=constraints).run(of_params, 70).value < 1e-2
+
+
 def test_a_valley_with_noise():
     rng, study = np.random.default_rng(0), gf.Study(CUBE, noise=0.01)
     assert of_params(study.run(lambda params: of_params(params) + 0.01 * rng.normal(), 80).params) < 0.05

@@ -8,10 +8,18 @@ from typing import TypeVar
 import numpy as np
 
 from gpfuse.arrays import Array
+from gpfuse.data import Input
 from gpfuse.data.dataset import ALL, Dataset, Points, Rows
 from gpfuse.solvers.posterior import Posterior, Predictive, WrappedPosterior
 
 AnyPoints = TypeVar("AnyPoints", bound=Points)
+
+
+def unwrapped(X: Array, centre: Array, angles: Sequence[Input]) -> Array:
+    """The same points, with each angle within half a turn of the centre's, and so perhaps off the unit cube."""
+    X, columns = X.copy(), [each.column for each in angles]
+    X[:, columns] -= np.round(X[:, columns] - centre[columns])
+    return X
 
 
 @dataclass(frozen=True, eq=False)

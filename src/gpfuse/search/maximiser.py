@@ -34,8 +34,12 @@ class _Moves:
         self.space, self.columns = space, space.real_columns
         self.axes: Array = np.eye(len(self.columns))
         """Each row is a move of unit length, at right angles to the others."""
+        low = np.zeros(space.width)
         if acquisition.region is not None:
+            for angle in space.angles:  # a local model has it unwrapped
+                low[angle.column] = acquisition.region.centre[angle.column] - 0.5
             self.axes = np.linalg.inv(np.linalg.qr(acquisition.region.matrix[self.columns].T).R.T)
+        self.low, self.high = low[self.columns], low[self.columns] + 1
         self.is_rotated = np.count_nonzero(self.axes) > len(self.axes)
 
     def _undoing(self, is_held: np.ndarray) -> Array:
@@ -51,7 +55,7 @@ class _Moves:
         if self.space.linear is not None:
             normals = self.axes @ (identity - self.space.free_directions(X, gradients))
             return identity - normals @ np.linalg.pinv(normals, rtol=1e-9)
-        is_held = np.where(gradients > 0, here >= 1, here <= 0)
+        is_held = np.where(gradients > 0, here >= self.high, here <= self.low)
         if not is_held.any():
             return None
         return identity - (self.axes @ self._undoing(is_held) if self.is_rotated else identity * is_held[:, None])
@@ -59,14 +63,15 @@ class _Moves:
     def made(self, X: Array, steps: Array) -> Array:
         """The points after these steps along the axes. One that crosses a bound comes back along its valley."""
         moved, is_held = X[:, self.columns] + steps @ self.axes, np.zeros(steps.shape, dtype=bool)
+        low, high = self.low, self.high
         for _ in range(_MOST_RETURNS if self.is_rotated else 0):
-            inside = np.clip(moved, 0, 1)
+            inside = moved.clip(low, high)
             if np.abs(inside - moved).max() < _ON_A_BOUND:
                 break
             is_held |= inside != moved
             moved += ((inside - moved)[:, None] @ self._undoing(is_held))[:, 0] @ self.axes
         X = X.copy()
-        X[:, self.columns] = np.where(moved < _ON_A_BOUND, 0.0, np.where(moved > 1 - _ON_A_BOUND, 1.0, moved))
+        X[:, self.columns] = np.where(moved < low + _ON_A_BOUND, low, np.where(moved > high - _ON_A_BOUND, high, moved))
         return X if self.space.linear is None else self.space.nearest(X)
 
 

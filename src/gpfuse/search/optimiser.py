@@ -17,7 +17,7 @@ from gpfuse.numerics.threads import threads_for
 from gpfuse.search import candidates
 from gpfuse.search.acquisitions import Acquisition, Utility
 from gpfuse.search.failures import success_odds
-from gpfuse.search.frames import Frame
+from gpfuse.search.frames import Frame, unwrapped
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.maximiser import climb
 from gpfuse.search.models import SearchModels
@@ -112,12 +112,12 @@ class Optimiser:
         history = self.history
         if not history.of(history.target).all():
             history = history.take(np.isin(history.source, list(models.objective.sources)))
-        stated = history.noise(0)
-        valley = valley_of(models, history, stated or 0.0)
+        stated, angles = history.noise(0), self.space.angles
+        valley = valley_of(models, history, stated or 0.0, angles)
         if valley is None or stated is not None:
             return valley
         noise = valley.models.objective.posterior.noise(models.on_target(valley.region.centre[None]))[0] ** 0.5
-        return valley_of(models, history, noise) if noise > _HIDING_NOISE * valley.height else valley
+        return valley_of(models, history, noise, angles) if noise > _HIDING_NOISE * valley.height else valley
 
     def _near_the_best(self, models: SearchModels, sources: list[int], least_promise: float) -> Proposal | None:
         valley = self._valley(models) if self.space.real_columns else None
@@ -129,7 +129,8 @@ class Optimiser:
             return None
         # A valley's walls set the values' spread, but what is left to gain lies along its floor.
         gain = proposal.gain / min(max(valley.gentlest_relief / spread, _LEAST_RELIEF), 1.0)
-        return proposal._replace(gain=gain) if gain > _EXHAUSTED_GAIN else None
+        point = self.space.settled(proposal.point[None])[0]
+        return Proposal(point, proposal.source, gain) if gain > _EXHAUSTED_GAIN else None
 
     def _cloud(self, models: SearchModels, region: Frame | None) -> Array:
         """Allowed points: in the trust region, or else over the whole space and near the leaders."""
@@ -138,8 +139,8 @@ class Optimiser:
             width = len(region.centre)
             lengths = 10 ** rng.uniform(-1.5, 0.1, (_IN_REGION, 1))
             Z = rng.standard_normal((_IN_REGION, width)) * lengths / width**0.5
-            X = space.from_cube(np.clip(space.to_cube(region.centre + Z @ region.axes), 0, 1))
-            return X[space.is_allowed(X)]
+            X = space.from_cube(np.clip(space.to_cube(space.settled(region.centre + Z @ region.axes)), 0, 1))
+            return unwrapped(X[space.is_allowed(X)], region.centre, space.angles)
         parts = [candidates.scattered(space, _SCATTERED, rng)]
         if space.listed is None:
             centres = models.leaders.X[:_CENTRES] if len(models.leaders.X) else models.history.X

@@ -25,7 +25,7 @@ from gpfuse.kernels import Fixed, Gaussian, Kernel, Linear, Matern52, Prior, Whi
 from gpfuse.kernels.noise import Known
 from gpfuse.kernels.standard import Stationary
 from gpfuse.search.curvature import RELATIVE_ERROR, powered, remoteness, shape_of
-from gpfuse.search.frames import Frame, FramedPosterior
+from gpfuse.search.frames import Frame, FramedPosterior, unwrapped
 from gpfuse.search.history import History
 from gpfuse.search.models import QuickSpec, SearchModels
 from gpfuse.solvers.offset import OffsetPosterior, median
@@ -128,8 +128,11 @@ class Valley(NamedTuple):
     """How much the objective would rise over the side of the unit cube, along the valley's floor."""
 
 
-def valley_of(models: SearchModels, history: History, noise: float) -> Valley | None:
-    """Round the target's best feasible run, given its noise. None if there are too few runs, or all are alike."""
+def valley_of(models: SearchModels, history: History, noise: float, angles: tuple[Input, ...] = ()) -> Valley | None:
+    """Round the target's best feasible run, given its noise. None if there are too few runs, or all are alike.
+
+    Its models take `angles` as they are `unwrapped` round that run.
+    """
     finished, width = history.done & history.of(history.target), history.X.shape[1]
     neighbours = min(max(width, 2), _MOST_NEIGHBOURS)
     feasible = np.flatnonzero(history.feasible & finished)
@@ -137,6 +140,8 @@ def valley_of(models: SearchModels, history: History, noise: float) -> Valley | 
         return None
     best = feasible[history.values[feasible].argmin()]
     centre = history.X[best]
+    if angles:
+        history = replace(history, X=unwrapped(history.X, centre, angles))
     moves, heights = history.X[finished] - centre, history.values[finished] - history.values[best]
     levels = np.sort(np.abs(heights[(heights != 0) & moves.any(axis=1)]))
     if len(levels) <= neighbours:
