@@ -4,11 +4,12 @@ import numpy as np
 
 from benchmarks import functions as f
 from benchmarks import search_peers as peers
-from benchmarks.harness import geometric_mean, latin, remembered, show
+from benchmarks.harness import latin, remembered, show
 from benchmarks.search import least_found
 from benchmarks.search_valleys import bbob
 
-FIRST_RUNS, RUNS, SEEDS = 20, 120, range(2)
+# There is one seed, since a search takes BoTorch up to ten minutes.
+FIRST_RUNS, RUNS, SEED = 20, 120, 0
 # regret, inputs. The search was designed on other problems.
 PROBLEMS = {
     "Levy": (lambda X: f.levy((X + np.linspace(-0.3, 0.3, 30) + 0.1) / 1.2), 30),
@@ -31,7 +32,7 @@ def peer_regret(peer, problem, runs, seed):
 def run(data):
     rows = []
     for name, (function, inputs) in PROBLEMS.items():
-        ours = geometric_mean([least_found(function, _design(inputs, seed), RUNS, seed) for seed in SEEDS])
-        theirs = {peer: geometric_mean([peer_regret(peer, name, RUNS, seed) for seed in SEEDS]) for peer in PEERS}
+        ours = least_found(function, _design(inputs, SEED), RUNS, SEED)
+        theirs = {peer: peer_regret(peer, name, RUNS, SEED) for peer in PEERS}
         rows.append({"Problem": name, "Inputs": inputs, "gpfuse": ours, **theirs, "Ratio": ours / min(theirs.values())})
-    show(f"Regret after {RUNS} runs, geometric mean of {len(SEEDS)} seeds", rows)
+    show(f"Regret after {RUNS} runs", rows)
