@@ -13,7 +13,7 @@ from benchmarks.search import SEEDS, least_found
 RUNS_PER_INPUT = 20
 FUNCTIONS, VALLEYS = range(1, 25), range(6, 15)
 # By the number of inputs. The search was designed on instances below 10.
-INSTANCES = {2: range(11, 16), 5: range(11, 14), 10: range(11, 13)}
+INSTANCES = {2: range(11, 16), 5: range(11, 12), 10: range(11, 12)}
 PEERS = {"egobox": peers.egobox, "COBYQA": peers.cobyqa, "lq-CMA-ES": peers.lq_cma}
 # BBOB counts a function as solved at this regret.
 SOLVED = 1e-8
@@ -70,7 +70,7 @@ def run(data):
         if not wanted(f"{inputs} inputs"):
             continue
         rows = [compared(number, inputs) for number in FUNCTIONS]
-        show(f"Regret in {inputs} inputs, geometric mean of {len(INSTANCES[inputs])} instances", rows)
+        show(f"Regret in {inputs} inputs, geometric mean over the instances {list(INSTANCES[inputs])}", rows)
         ratios = {row["Function"]: row["Ratio"] for row in rows}
         summary.append(
             {
