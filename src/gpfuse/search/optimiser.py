@@ -127,6 +127,8 @@ class Optimiser:
         spread = _spread(self.history, valley.models.leaders.X[:1])
         if proposal.gain * spread < least_promise * valley.height:
             return None
+        if _is_idle_repeat(valley.models, self.history, proposal.point, proposal.source, valley.gentlest_relief):
+            return None
         # A valley's walls set the values' spread, but what is left to gain lies along its floor.
         gain = proposal.gain / min(max(valley.gentlest_relief / spread, _LEAST_RELIEF), 1.0)
         point = self.space.settled(proposal.point[None])[0]
@@ -225,17 +227,19 @@ class Optimiser:
         return pool[[np.argmin(np.where(is_feasible, draw, np.inf))]]
 
 
-def _is_idle_repeat(models: SearchModels, history: History, point: Array, source: int) -> bool:
+def _is_idle_repeat(
+    models: SearchModels, history: History, point: Array, source: int, most_relief: float = math.inf
+) -> bool:
     """Whether it all but repeats an exact run, and only the model's rounding error speaks for it.
 
     Next to the best run, a run is still worth making if the model's mean is better there: that gives the last digits.
-    The more runs crowd that spot already, the better it must be.
+    The more runs crowd that spot already, the better it must be. In a valley, `most_relief` is that of its floor.
     """
     point, best = point[None], models.leaders.X[:1]
     crowd = int((candidates.gaps(history.X[history.of(source)], point) < _NEAR_REPEAT).sum())
     if not len(best) or not crowd:
         return False
-    relief = _relief(history, best) / models.unit
+    relief = min(_relief(history, best), most_relief) / models.unit
     if models.objective.posterior.noise(models.on_target(point))[0] > (_EXACT_NOISE * relief) ** 2:
         return False
     (mean, _), (variance, jitter) = models.predict(np.vstack([point, best]))
