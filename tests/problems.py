@@ -2,6 +2,11 @@
 
 import numpy as np
 
+from gpfuse import kernels as k
+from gpfuse.data import Dataset, Domain, Encoder
+from gpfuse.fitting.joint import joint_model
+from gpfuse.kernels.model import Model
+
 
 def lin(count, low=0.0, high=1.0):
     return np.linspace(low, high, count)[:, None]
@@ -38,3 +43,23 @@ def wavy(rows, seed=0, noise=0.05):
 
 def cauchy(A, B, width):
     return 1 / (1 + (((A[:, None] - B) / width) ** 2).sum(axis=2))
+
+
+def every_kind_of_model(domain):
+    kernels = [
+        *(kind() for kind in (k.Gaussian, k.Exponential, k.Matern32, k.Matern52, k.RationalQuadratic, k.Periodic)),
+        k.Linear() + k.Constant(),
+        k.Matern52(shared=True),
+        k.Matern52(warp=[0, 1], bend=[1.5, -2.0]),
+        (k.Gaussian(columns=[0]) + k.Linear()) * k.Periodic(columns=[1]) * k.RationalQuadratic(),
+        k.Custom(cauchy, {"width": 2.0}) * k.Linear() + k.Gaussian(),
+    ]
+    noisy = [Model(k.Matern32(), noise, domain, "linear") for noise in (k.Varying(), k.ARMA(2, 1))]
+    levels = [Model(k.Matern52(), noise, domain) for noise in (k.ARMA(1, 0), k.Varying(), k.White())]
+    return [*(Model(kernel, k.White(), domain) for kernel in kernels), *noisy, joint_model(dict(enumerate(levels)))]
+
+
+def three_sources(rows):
+    X, y = wavy(rows)
+    encoder, X = Encoder.learn(X)
+    return Domain(encoder.inputs, y.var()), Dataset(X, np.arange(rows) % 3, step=np.arange(rows), y=y - y.mean())

@@ -2,15 +2,14 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from problems import cauchy, wavy
+from problems import every_kind_of_model, three_sources, wavy
 from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import gpfuse as gf
 from gpfuse import kernels as k
-from gpfuse.data import Dataset, Domain, Encoder
-from gpfuse.fitting.joint import joint_model
+from gpfuse.data import Domain
 from gpfuse.inference import Effort, sample, tune
 from gpfuse.kernels import Fixed, arma
 from gpfuse.kernels.model import Model
@@ -77,31 +76,11 @@ def test_a_fitted_kernel_gives_the_models_own_predictions():
     np.testing.assert_allclose(gp.predict(new), expected, rtol=1e-7)
 
 
-def _models(domain):
-    kernels = [
-        *(kind() for kind in (k.Gaussian, k.Exponential, k.Matern32, k.Matern52, k.RationalQuadratic, k.Periodic)),
-        k.Linear() + k.Constant(),
-        k.Matern52(shared=True),
-        k.Matern52(warp=[0, 1], bend=[1.5, -2.0]),
-        (k.Gaussian(columns=[0]) + k.Linear()) * k.Periodic(columns=[1]) * k.RationalQuadratic(),
-        k.Custom(cauchy, {"width": 2.0}) * k.Linear() + k.Gaussian(),
-    ]
-    noisy = [Model(k.Matern32(), noise, domain, "linear") for noise in (k.Varying(), k.ARMA(2, 1))]
-    levels = [Model(k.Matern52(), noise, domain) for noise in (k.ARMA(1, 0), k.Varying(), k.White())]
-    return [*(Model(kernel, k.White(), domain) for kernel in kernels), *noisy, joint_model(dict(enumerate(levels)))]
-
-
-def _three_sources(rows):
-    X, y = wavy(rows)
-    encoder, X = Encoder.learn(X)
-    return Domain(encoder.inputs, y.var()), Dataset(X, np.arange(rows) % 3, step=np.arange(rows), y=y - y.mean())
-
-
 @pytest.mark.parametrize("rows", [13, 270])
-@pytest.mark.parametrize("index", range(len(_models(_three_sources(3)[0]))))
+@pytest.mark.parametrize("index", range(len(every_kind_of_model(three_sources(3)[0]))))
 def test_likelihood_gradient_matches_finite_differences(index, rows):
-    domain, data = _three_sources(rows)
-    model = _models(domain)[index]
+    domain, data = three_sources(rows)
+    model = every_kind_of_model(domain)[index]
     likelihood = ExactLikelihood(model.compiled, data)
     theta = model.hyperprior.start + 0.3 * np.random.default_rng(index).normal(size=len(model.parameters))
     gradient, curvature = likelihood.derivatives(theta)
@@ -136,7 +115,7 @@ def test_arma_autocovariance_is_that_of_the_impulse_response(p, q):
 
 
 def test_sampler_matches_quadrature():
-    domain, data = _three_sources(6)
+    domain, data = three_sources(6)
     kernel = k.Matern52(Fixed(SCALES), variance=k.Prior(1.0, 1.5))
     model = Model(kernel, k.White(k.Prior(0.2, 1.0)), Domain(domain.inputs, 1.0))
     likelihood, space = ExactLikelihood(model.compiled, data), model.hyperprior
@@ -154,8 +133,8 @@ def test_sampler_matches_quadrature():
 
 @pytest.mark.parametrize("index", [3, -5, -4, -3, -1])
 def test_the_estimated_gradient_is_off_by_a_small_share_of_its_sampling_error(index):
-    domain, data = _three_sources(520)
-    model = _models(domain)[index]
+    domain, data = three_sources(520)
+    model = every_kind_of_model(domain)[index]
     theta = tune(model, data, most_steps=4).optimum.theta
     exact, curvature = ExactLikelihood(model.compiled, data).derivatives(theta)
     estimate, same_curvature = ExactLikelihood(model.compiled, data, may_estimate=True).derivatives(theta)

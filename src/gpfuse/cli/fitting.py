@@ -37,6 +37,7 @@ def fit(
     structure: Annotated[str, Option(help="auto, linear, varying, star or nonlinear.")] = "auto",
     order: Annotated[list[str] | None, text("The sources from the cheapest to the target.", "A,B")] = None,
     solver: Annotated[str, Option(help="auto, exact, vecchia, vfe or fitc.")] = "auto",
+    device: options.Device = "cpu",
     transform: Annotated[str, Option(help="Of the output: auto, log or none.")] = "auto",
     output_range: Annotated[
         str | None, text("Limits that no prediction leaves. Either may be empty.", "LOW:HIGH")
@@ -62,7 +63,7 @@ def fit(
     labels = [] if runs.source is None else runs.source.unique().tolist()
     y = runs.y
     chosen_kernel = "auto" if kernel.lower() == "auto" else parse_kernel(kernel)
-    chosen = Options(chosen_kernel, parse_noise(noise or [], labels), solver, seed)
+    chosen = Options(chosen_kernel, parse_noise(noise or [], labels), solver, seed, device=device.lower())
     chosen = replace(chosen, transform=parse_transform(transform), output_range=parse_range(output_range))
     if runs.source is not None:
         ordered = [matching(label, labels, "source") for label in split_list(order, one_of(labels))] or None

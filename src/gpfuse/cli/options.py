@@ -28,6 +28,7 @@ Noise = Annotated[
     list[str] | None,
     text("auto, a standard deviation (0: exact), varying, student-t or arma(P,Q). Repeat as source=value.", "VALUE"),
 ]
+Device = Annotated[str, Option(help="cpu, or cuda for the exact solver on an NVIDIA card.")]
 Seed = Annotated[int, Option(help="Seeds every random choice.", min=0)]
 OutFile = Annotated[
     Path | None, Option("--out", "-o", help="Write CSV, .xlsx or .parquet here, not to stdout.", show_default=False)

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from gpfuse.estimators.surrogate import Surrogate
 
 
-def open_model(path: Path) -> "Surrogate":
+def open_model(path: Path, device: str = "cpu") -> "Surrogate":
     """The model in a file, without the wait for scikit-learn that `gpfuse.load` has."""
     from gpfuse.estimators.storage import read_model
     from gpfuse.estimators.surrogate import Surrogate
 
-    return Surrogate(read_model(path))
+    return Surrogate(read_model(path, device=device.lower()))
 
 
 def source_named(model: "Surrogate", label: str | None) -> Hashable:
@@ -35,6 +35,7 @@ def predict(
     noisy: Annotated[bool, Option("--noisy", help="Error bars for a new measurement, noise included.")] = False,
     rename: options.Rename = None,
     sheet: options.Sheet = None,
+    device: options.Device = "cpu",
     out: options.OutFile = None,
 ) -> None:
     """Predict at points; CSV with the inputs, mean, std, the 95% interval and extrapolating."""
@@ -42,7 +43,7 @@ def predict(
     from gpfuse.tables import read_blocks
 
     require_output(out, [model_file, points])
-    model = open_model(model_file)
+    model = open_model(model_file, device)
     with showing_progress("Predicting"):
         blocks = prediction_blocks(model, read_blocks(points, sheet), rename, source_named(model, source), noisy)
         write_blocks(blocks, out)
@@ -55,13 +56,14 @@ def check(
     source: options.Source = None,
     rename: options.Rename = None,
     sheet: options.Sheet = None,
+    device: options.Device = "cpu",
 ) -> None:
     """Compare a model with held-out runs: error, coverage and the worst rows."""
     from gpfuse.cli.predictions import checked
     from gpfuse.cli.runs import renamed
     from gpfuse.tables import read_table
 
-    model = open_model(model_file)
+    model = open_model(model_file, device)
     [table] = renamed([read_table(runs, sheet)], rename)
     print(checked(model, table, output, source_named(model, source)))
 

@@ -70,6 +70,8 @@ class Domain:
     """The columns that a link computes from cheaper sources. No name or position selects them."""
     two_level: tuple[Input, ...] = ()
     """The inputs that were run only at the two ends of their range, so that no curvature in them can be seen."""
+    device: str = "cpu"
+    """Where the exact solver works on this problem's large matrices. It changes no result beyond rounding."""
 
     @property
     def numeric(self) -> list[Input]:

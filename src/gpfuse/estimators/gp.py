@@ -133,6 +133,8 @@ class GP(_Estimator):
         any noise are left to the fit. Results are in the output's own units; under a logarithm the mean is the median.
     output_range : (low, high), optional
         No mean, interval or draw leaves it. Either end may be None.
+    device : "cpu" or "cuda", default "cpu"
+        "cuda" runs the exact solver on an NVIDIA card, through CuPy. The solver "auto" is then exact on more rows.
 
     Attributes
     ----------
@@ -160,6 +162,7 @@ class GP(_Estimator):
         optimizer: CoordinateDescent | str = "newton",
         transform: str | None = "auto",
         output_range: tuple[float | None, float | None] | None = None,
+        device: str = "cpu",
     ) -> None:
         self.kernel = kernel
         self.noise = noise
@@ -171,6 +174,7 @@ class GP(_Estimator):
         self.optimizer = optimizer
         self.transform = transform
         self.output_range = output_range
+        self.device = device
 
     def fit(self, X: Any, y: Any, y_std: Any = None, time: Any = None) -> Self:
         """Learn the model from these rows.
@@ -230,7 +234,7 @@ class MultiFidelityGP(_Estimator):
         From the cheapest to the target. By default, the more rows a source has, the cheaper it is.
     noise : as for `GP`, or a dict from labels to that, default "auto"
         A source that the dict leaves out is "auto".
-    kernel, solver, random_state, mean, hyperparameters, outliers, optimizer, transform, output_range
+    kernel, solver, random_state, mean, hyperparameters, outliers, optimizer, transform, output_range, device
         As for `GP`; they apply to each source.
 
     Attributes
@@ -267,6 +271,7 @@ class MultiFidelityGP(_Estimator):
         optimizer: CoordinateDescent | str = "newton",
         transform: str | None = "auto",
         output_range: tuple[float | None, float | None] | None = None,
+        device: str = "cpu",
     ) -> None:
         self.target = target
         self.structure = structure
@@ -281,6 +286,7 @@ class MultiFidelityGP(_Estimator):
         self.optimizer = optimizer
         self.transform = transform
         self.output_range = output_range
+        self.device = device
 
     def fit(self, X: Any, y: Any, source: Any, y_std: Any = None, time: Any = None) -> Self:
         """Learn the model from the rows of all the sources.
@@ -351,7 +357,7 @@ def estimator_of(fitted: FittedModel) -> GP | MultiFidelityGP:
     return estimator._adopt(fitted)
 
 
-def load(path: str | os.PathLike[str], functions: "Functions" = ()) -> GP | MultiFidelityGP:
+def load(path: str | os.PathLike[str], functions: "Functions" = (), device: str = "cpu") -> GP | MultiFidelityGP:
     """Open a model that this or any earlier release saved. No code from the file is run.
 
     Parameters
@@ -359,6 +365,8 @@ def load(path: str | os.PathLike[str], functions: "Functions" = ()) -> GP | Mult
     path : str or path
     functions : function, list of functions or dict by name, optional
         Those of the model's `Custom` kernels, which the file does not hold.
+    device : "cpu" or "cuda", default "cpu"
+        Where the exact solver works from now on. The file does not say where the model was fitted.
 
     Returns
     -------
@@ -372,4 +380,4 @@ def load(path: str | os.PathLike[str], functions: "Functions" = ()) -> GP | Mult
     """
     from gpfuse.estimators.storage import read_model  # a fit that is not saved need not import the schema
 
-    return estimator_of(read_model(path, functions))
+    return estimator_of(read_model(path, functions, device))

@@ -15,6 +15,7 @@ from gpfuse.fitting.spec import HYPERPARAMETERS, STRUCTURES, TRANSFORMS
 from gpfuse.kernels import Kernel, Noise
 from gpfuse.kernels.model import MEANS
 from gpfuse.kernels.noise import Known
+from gpfuse.numerics.devices import DEVICES, device_named
 from gpfuse.solvers import Approximation, Inducing, Vecchia
 
 _SOLVERS: dict[str, str | Approximation] = {
@@ -43,6 +44,7 @@ class Options:
     order: Sequence[Any] | None = None
     transform: str | None = "auto"
     output_range: Any = None
+    device: str = "cpu"
 
 
 def is_auto(value: object) -> bool:
@@ -65,6 +67,13 @@ def seed_from(random_state: object) -> int:
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))
     raise InputError(f"random_state must be a whole number from 0 up, a generator or None, not {random_state!r}.")
+
+
+def usable_device(device: object) -> str:
+    """Its name, if this machine has it. Even a fit too small to need it says so."""
+    name = one_of("device", device, DEVICES)
+    device_named(name)
+    return name
 
 
 def _noise_model(noise: object) -> Noise | None:
@@ -105,6 +114,7 @@ def _source_spec(options: Options, label: Any) -> SourceSpec:
         optimizer=optimizer,
         solver=solver,
         seed=options.random_state,
+        device=usable_device(options.device),
     )
 
 

@@ -24,6 +24,7 @@ from gpfuse.inference import Tuned, tune
 from gpfuse.inference.newton import Objective, minimise, tolerance_for
 from gpfuse.kernels import Exponential, Gaussian, Matern32
 from gpfuse.kernels.model import Model
+from gpfuse.numerics.devices import fits_on_card
 from gpfuse.numerics.memory import fits_in_memory
 from gpfuse.solvers import Approximation, Inducing, Posterior, Vecchia
 from gpfuse.solvers.exact import ExactLikelihood
@@ -31,6 +32,8 @@ from gpfuse.solvers.mixture import is_worth_reducing, probe_points, reduced
 
 # On two cores, an exact fit to the first takes a few seconds, as does one factorisation of the second.
 _MOST_ROWS_TUNED_EXACTLY, _MOST_ROWS_SOLVED_EXACTLY = 4000, 10_000
+# A card factorises this many in about a second. A fit holds the factors of a few rivals, and one more to work in.
+_MOST_ROWS_ON_A_CARD, _MATRICES_OF_A_FIT = 45_000, 4
 # These give a score to about 2%.
 _SCORED_ROWS = 2000
 # Tuning takes so many steps, and chooses the neighbours anew up to so many times: while the length scales still
@@ -46,7 +49,11 @@ _SUSPECTS, _NEIGHBOURS_OF_A_SUSPECT = 20, 12
 
 def is_exact(spec: SourceSpec, rows: int) -> bool:
     """Whether so many rows are tuned with the exact solver."""
-    return spec.solver == "exact" or (spec.solver == "auto" and rows <= _MOST_ROWS_TUNED_EXACTLY)
+    if spec.solver != "auto":
+        return spec.solver == "exact"
+    if spec.device == "cpu" or not _MOST_ROWS_TUNED_EXACTLY < rows <= _MOST_ROWS_ON_A_CARD:
+        return rows <= _MOST_ROWS_TUNED_EXACTLY
+    return fits_on_card(_MATRICES_OF_A_FIT * rows**2)
 
 
 def fit_source(spec: SourceSpec, domain: Domain, data: Dataset) -> SourceFit:
@@ -154,7 +161,7 @@ def _tune_on_all_rows(
 
 def _cheapest_good_posterior(model: Model, theta: Array, data: Dataset, scored_rows: Indices) -> tuple[Posterior, str]:
     """With the reason for it, in words."""
-    if len(data) <= _MOST_ROWS_SOLVED_EXACTLY and fits_in_memory(4 * len(data) ** 2):
+    if len(data) <= _MOST_ROWS_SOLVED_EXACTLY and fits_in_memory(_MATRICES_OF_A_FIT * len(data) ** 2):
         progress.report(f"solving for {len(data):,} rows")
         exact = ExactLikelihood(model.compiled, data).posterior(theta)
         return exact, "exact, since it fits in memory; tuned under Vecchia"

@@ -101,7 +101,8 @@ def _fit_centred(spec: ModelSpec, data: Dataset) -> FitResult:
         if len(own):
             specs[source] = _with_known_noise(own_spec, own)
             two_level = () if domains else spec.two_level_inputs(own)  # a link passes their uncertainty on
-            domains[source] = Domain(spec.inputs, _output_variance(own_spec, own.y, data.y), two_level=two_level)
+            variance = _output_variance(own_spec, own.y, data.y)
+            domains[source] = Domain(spec.inputs, variance, two_level=two_level, device=own_spec.device)
             offsets[source] = 0.0 if own_spec.mean == "zero" else median(own.y)
     result = _fit_structure(spec, specs, domains, centred(data, offsets))
     return FitResult(OffsetPosterior(result.posterior, offsets), *result[1:])

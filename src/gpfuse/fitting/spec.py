@@ -54,6 +54,7 @@ class SourceSpec:
     discrepancy: Kernel | None = None
     """The kernel of δ where this source is linked in a joint model; by default `kernel`."""
     sampling: Sampling = Sampling()  # noqa: RUF009  (it is immutable)
+    device: str = "cpu"
 
     @property
     def prior_weight(self) -> float:

@@ -2,10 +2,12 @@
 
 layout        any kernel as a few tables
 features      from columns to the features that a kernel compares
-tiles         the kernels' formulas, on one cache-sized tile of a matrix
+profiles      the stationary kernels' formulas
+tiles         a kernel's values, on one cache-sized tile of a matrix
 covariance    whole covariance matrices
 likelihood    the exact likelihood, its gradient and its average information
 prediction    an exact posterior at new points
+devices, cuda the same two on a graphics card, and the choice between it and the processor
 local         many small exact problems, for Vecchia's approximation
 neighbours    nearest neighbours by brute force
 newton_step   one step of the optimiser

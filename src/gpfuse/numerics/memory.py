@@ -1,5 +1,6 @@
 """Refuse an array that cannot fit, before the system runs out of memory."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,7 @@ _ALWAYS_FITS = 2**28
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def _available() -> int:
+def free_bytes() -> int:
     import psutil
 
     available = psutil.virtual_memory().available
@@ -18,11 +19,11 @@ def _available() -> int:
     return available
 
 
-def fits_in_memory(numbers: int) -> bool:
-    return 8 * numbers < _ALWAYS_FITS or 8 * numbers <= _available()
+def fits_in_memory(numbers: int, free: Callable[[], int] = free_bytes) -> bool:
+    return 8 * numbers < _ALWAYS_FITS or 8 * numbers <= free()
 
 
-def require_memory(numbers: int, purpose: str, remedy: str) -> None:
-    if not fits_in_memory(numbers):
-        needed, free = 8 * numbers / 1e9, _available() / 1e9
-        raise InputError(f"{purpose} needs {needed:,.1f} GB of memory and {free:,.1f} GB is free; {remedy}.")
+def require_memory(numbers: int, purpose: str, remedy: str, free: Callable[[], int] = free_bytes) -> None:
+    if not fits_in_memory(numbers, free):
+        needed = 8 * numbers / 1e9
+        raise InputError(f"{purpose} needs {needed:,.1f} GB of memory and {free() / 1e9:,.1f} GB is free; {remedy}.")

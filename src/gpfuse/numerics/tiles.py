@@ -1,4 +1,4 @@
-"""The kernel formulas, on one cache-sized tile of a covariance matrix.
+"""A kernel's values, on one cache-sized tile of a covariance matrix.
 
 A tile is (first row, end of rows, first column, end of columns), stored flat, row after row, so
 that the costly functions run in long vector loops even when the matrix is small.
@@ -20,6 +20,7 @@ from gpfuse.numerics.layout import (
     TABLE,
     Layout,
 )
+from gpfuse.numerics.profiles import profiles
 
 Tile = tuple[int, int, int, int]
 
@@ -84,36 +85,29 @@ def read_table(table: Array, tile: Tile, out: Array) -> None:
         copy(row_of(out, tile, i), tile[3] - tile[2], table[i][tile[2] : tile[3]])
 
 
+_gaussian, _exponential, _matern32, _matern52, _rational_quadratic = (
+    pasted(profile) for profile in profiles(decay, logarithm, math.sqrt, max)
+)
+
+
 @inner
 def _profile(kind: int, shape: float, size: int, value: Array, slope: Array, by_shape: Array) -> None:
-    """Replace r² in `value` by k(r²), and give dk/dr² and dk/d(log shape)."""
+    """Replace r² in `value` by k(r²), and give dk/dr² and, where there is a shape, dk/d(log shape)."""
     if kind == GAUSSIAN:
         for k in range(size):
-            value[k] = decay(0.5 * value[k])
-            slope[k] = -0.5 * value[k]
+            value[k], slope[k], _ = _gaussian(value[k], shape)
     elif kind == EXPONENTIAL:
         for k in range(size):
-            r = math.sqrt(value[k])
-            value[k] = decay(r)
-            slope[k] = -0.5 * value[k] / max(r, 1e-100)
+            value[k], slope[k], _ = _exponential(value[k], shape)
     elif kind == MATERN32:
         for k in range(size):
-            r = math.sqrt(3.0 * value[k])
-            fall = decay(r)
-            value[k], slope[k] = (1.0 + r) * fall, -1.5 * fall
+            value[k], slope[k], _ = _matern32(value[k], shape)
     elif kind == MATERN52:
         for k in range(size):
-            r = math.sqrt(5.0 * value[k])
-            fall = decay(r)
-            value[k], slope[k] = (1.0 + r + r * r * (1 / 3)) * fall, -5 / 6 * (1.0 + r) * fall
+            value[k], slope[k], _ = _matern52(value[k], shape)
     elif kind == RATIONAL_QUADRATIC:
         for k in range(size):
-            base = 1.0 + value[k] * (0.5 / shape)
-            exponent = shape * logarithm(base)
-            fall = decay(exponent)
-            slope[k] = -0.5 * fall / base
-            by_shape[k] = -fall * exponent - slope[k] * value[k]
-            value[k] = fall
+            value[k], slope[k], by_shape[k] = _rational_quadratic(value[k], shape)
 
 
 @inner

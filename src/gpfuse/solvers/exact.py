@@ -18,8 +18,16 @@ from gpfuse.arrays import Array
 from gpfuse.data.dataset import ALL, Dataset, Points, Rows
 from gpfuse.data.inputs import Domain
 from gpfuse.errors import InputError
-from gpfuse.kernels.compiled import NO_MATRIX, CompiledModel, Covariance, add_table_derivatives, slot_count, tabulate
-from gpfuse.numerics import likelihood, prediction
+from gpfuse.kernels.compiled import (
+    NO_MATRIX,
+    NO_TABLES,
+    CompiledModel,
+    Covariance,
+    add_table_derivatives,
+    slot_count,
+    tabulate,
+)
+from gpfuse.numerics.devices import device_for, device_named
 from gpfuse.numerics.memory import require_memory
 from gpfuse.numerics.threads import across_cores, threads_for
 from gpfuse.solvers.posterior import Diagnostics, Posterior, Predictive, Writer
@@ -29,6 +37,8 @@ _FEWEST_ENTRIES_FOR_CORES, _MOST_ROWS_FOR_CORES = 250_000, 1000
 _THETAS_AT_A_TIME = 8
 # The inverse costs twice the factorisation, and a few dozen probes next to nothing.
 _PROBES, _FEWEST_ROWS_FOR_PROBES = 48, 500
+# A card solves for this many points in little more time than for one.
+_POINTS_FOR_A_CARD = 2048
 # A part of a link that moves the mean by less than this share of the output's spread is not worth naming.
 _NEGLIGIBLE_PART = 0.03
 
@@ -43,29 +53,31 @@ def require_room(model: CompiledModel, rows: int) -> None:
     matrices, remedy = 2, 'use solver="auto"'
     if model.tables:
         matrices, remedy = 4 + slot_count(model.tables), "fit fewer rows, or use built-in kernels and noise"
-    require_memory(matrices * rows**2, f"An exact fit to {rows:,} rows", remedy)
+    purpose = f"An exact fit to {rows:,} rows"
+    if (device := device_for(rows, model.domain.device)) != "cpu":  # the tables stay with the processor
+        free = device_named(device).free_bytes
+        require_memory(2 * rows**2, f"{purpose} on the card", 'use device="cpu" and solver="auto"', free)
+        matrices -= 2
+    require_memory(matrices * rows**2, purpose, remedy)
 
 
 @dataclass(eq=False)
 class Solution:
-    """L, α and log p(y)."""
+    """L, α and log p(y). L is an array of the device."""
 
-    factor: Array
+    factor: Any
     alpha: Array
     log_likelihood: float
+    device: str = "cpu"
 
     @cached_property
     def precisions(self) -> Array:
         """The diagonal of C⁻¹."""
-        with threads_for(len(self.factor)):
-            inverse = lapack.dtrtri(self.factor.T)[0].T
-        for row in range(len(inverse)):
-            inverse[row, row + 1 :] = 0.0
-        return np.einsum("ij,ij->j", inverse, inverse)
+        return device_named(self.device).precisions(self.factor)
 
     def whiten(self, columns: Array, transpose: bool = False) -> Array:
         """Each column v becomes L⁻¹v, or L⁻ᵀv, in place."""
-        prediction.whiten(self.factor, columns, transpose)
+        device_named(self.device).whiten(self.factor, columns, transpose)
         return columns
 
 
@@ -86,6 +98,8 @@ class ExactLikelihood:
         self.model, self.data, self.rows_used = model, data, rows
         self.jitter = jitter or jitter_for(rows)
         self.alpha = np.zeros(rows)
+        self._device_name = device_for(rows, model.domain.device)
+        self._device = device_named(self._device_name)
         self._X, self._noise = model.pack(data), model.noise_table(data)
         self._signs = _random_signs(rows) if may_estimate and rows >= _FEWEST_ROWS_FOR_PROBES else None
         self._tables_move = any(table.parameter_count for table in model.tables)
@@ -97,7 +111,7 @@ class ExactLikelihood:
         if self._tables_move:
             self._tables = tabulate(self.model.tables, theta, self.data, self.data)
         if self._factor is NO_MATRIX:
-            self._factor = np.empty((self.rows_used, self.rows_used))
+            self._factor = self._device.empty((self.rows_used, self.rows_used))
         self._factored_at = None
         self._loss = self._losses(theta[None], self._factor, self.alpha).item()
         self._factored_at = theta
@@ -110,14 +124,14 @@ class ExactLikelihood:
         rows = self.rows_used
 
         def work(start: int, end: int) -> Array:
-            return self._losses(thetas[start:end], np.empty((rows, rows)), np.zeros(rows))
+            return self._losses(thetas[start:end], self._device.empty((rows, rows)), np.zeros(rows))
 
         if len(thetas) * rows**2 < _FEWEST_ENTRIES_FOR_CORES or rows > _MOST_ROWS_FOR_CORES:
             return work(0, len(thetas))
         return np.concatenate(across_cores(work, len(thetas), _THETAS_AT_A_TIME))
 
     def _losses(self, thetas: Array, factor: Array, alpha: Array) -> Array:
-        return likelihood.losses(
+        return self._device.losses(
             self.model.layout, thetas, self._X, self.data.y, self._noise, self._tables, self.jitter, factor, alpha
         )
 
@@ -129,9 +143,9 @@ class ExactLikelihood:
         probes = NO_MATRIX
         if self._signs is not None:
             probes = self._signs.copy()
-            prediction.whiten(self._factor, probes, True)
+            self._device.whiten(self._factor, probes, True)
             self._factored_at = theta  # with probes the factor is not inverted in place
-        return likelihood.loss_derivatives(
+        return self._device.loss_derivatives(
             self.model.layout, theta, self._X, self._noise, self._tables, self.jitter, self._factor, self.alpha, probes
         )
 
@@ -143,7 +157,7 @@ class ExactLikelihood:
                 "The kernel's covariance is not positive definite on these rows; "
                 "check the kernel and its fixed parameters, or allow some noise."
             )
-        solution = Solution(self._factor, self.alpha.copy(), -self._loss)
+        solution = Solution(self._factor, self.alpha.copy(), -self._loss, self._device_name)
         self._factor = NO_MATRIX
         return solution
 
@@ -193,7 +207,15 @@ class ExactPosterior(Posterior):
 
     @property
     def suits_threads(self) -> bool:
-        return self.model.is_thread_safe
+        return self.model.is_thread_safe and not self._is_on_card
+
+    @property
+    def _is_on_card(self) -> bool:
+        return device_for(len(self.data), self.domain.device) != "cpu"
+
+    @property
+    def chunk_size(self) -> int:
+        return _POINTS_FOR_A_CARD if self._is_on_card else super().chunk_size
 
     @cached_property
     def solution(self) -> Solution:
@@ -212,12 +234,13 @@ class ExactPosterior(Posterior):
     def _data_features(self) -> Array:
         return self.kernel.features(self.data)
 
-    def _evaluate(self, points: Points, with_variance: bool) -> tuple[Array, Array]:
-        """The moments, and L⁻¹k if they include the variance."""
+    def _evaluate(self, points: Points, with_variance: bool) -> tuple[Array, Any]:
+        """The moments, and L⁻¹k on the device if they include the variance."""
         kernel, solution, X = self.kernel, self.solution, self.model.pack(points)
-        moments, whitened = np.empty((1 + with_variance, len(X))), np.empty((len(solution.alpha), len(X)))
-        tables = tabulate(kernel.tables, self.theta, self.data, points) if whitened.size else whitened[None][:0]
-        prediction.moments(
+        device = device_named(solution.device)
+        moments, whitened = np.empty((1 + with_variance, len(X))), device.empty((len(solution.alpha), len(X)))
+        tables = tabulate(kernel.tables, self.theta, self.data, points) if whitened.size else NO_TABLES
+        device.moments(
             kernel.layout,
             self.theta,
             X,
@@ -233,7 +256,8 @@ class ExactPosterior(Posterior):
         return moments, whitened
 
     def at(self, points: Points) -> ExactPredictive:
-        return ExactPredictive(self, points, *self._evaluate(points, True))
+        moments, whitened = self._evaluate(points, True)
+        return ExactPredictive(self, points, moments, device_named(self.solution.device).to_numpy(whitened))
 
     def moments(self, points: Points, with_variance: bool = True) -> Array:
         return self._evaluate(points, with_variance)[0]
@@ -260,7 +284,9 @@ class ExactPosterior(Posterior):
         """Extends the factor by a block, at O(n²) for each new row."""
         old, data = len(self.data), self.data.plus(new)
         rows = len(data)
-        require_memory(2 * rows**2, f"An exact model of {rows:,} rows", "add fewer rows")
+        name = device_for(rows, self.domain.device)
+        device = device_named(name)
+        require_memory(2 * rows**2, f"An exact model of {rows:,} rows", "add fewer rows", device.free_bytes)
         new = new if new.step is not None or data.step is None else new.changed(step=data.step[old:])
         measured = Covariance(self.model, self.theta, "both") if self.model.has_correlated_noise else self.kernel
         below = self.solution.whiten(measured.matrix(self.data, new)) if old else np.empty((0, len(new)))
@@ -269,11 +295,14 @@ class ExactPosterior(Posterior):
         corner, failed = lapack.dpotrf(corner, lower=True)
         if failed:  # the jitter that suited the old rows is too small for so many
             return ExactLikelihood(self.model, data, 10 * jitter_for(rows)).posterior(self.theta)
-        factor = np.empty((rows, rows))
-        factor[:old, :old], factor[old:, :old], factor[old:, old:] = self.solution.factor, below.T, corner
-        alpha = lapack.dpotrs(factor.T, data.y)[0]
-        loss = 0.5 * data.y @ alpha + np.log(factor.diagonal()).sum() + 0.5 * rows * np.log(2 * np.pi)
-        solution = Solution(factor, alpha, -float(loss))
+        factor, alpha = device.empty((rows, rows)), data.y[:, None].copy()
+        blocks = (device.from_numpy(block) for block in (self.solution.factor, below.T, corner))
+        factor[:old, :old], factor[old:, :old], factor[old:, old:] = blocks
+        device.whiten(factor, alpha, False)
+        pivots = device.to_numpy(factor.diagonal())
+        loss = 0.5 * np.sum(alpha**2) + np.log(pivots).sum() + 0.5 * rows * np.log(2 * np.pi)
+        device.whiten(factor, alpha, True)
+        solution = Solution(factor, alpha[:, 0], -float(loss), name)
         return ExactPosterior(self.model, self.theta, data, self.jitter, self.variance_floor, solution)
 
     def leave_one_out(self, rows: Rows = ALL) -> tuple[Array, Array]:

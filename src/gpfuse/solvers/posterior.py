@@ -133,6 +133,12 @@ class Posterior(ABC):
         return len(self.data)
 
     @property
+    def chunk_size(self) -> int:
+        """How many points it is best asked about at a time."""
+        tiles = max(_CHUNK_NUMBERS // (TILE_COLUMNS * max(self.width, 1)), 1)
+        return min(TILE_COLUMNS * tiles, _LARGEST_CHUNK)
+
+    @property
     def support(self) -> Support:
         """No mean, interval or draw leaves it."""
         return UNBOUNDED
@@ -212,8 +218,7 @@ class Posterior(ABC):
 
     def chunks(self, count: int) -> Iterator[slice]:
         """Pieces of so many points, each of a size that suits this posterior."""
-        tiles = max(_CHUNK_NUMBERS // (TILE_COLUMNS * max(self.width, 1)), 1)
-        size = min(TILE_COLUMNS * tiles, _LARGEST_CHUNK)
+        size = self.chunk_size
         return (slice(start, start + size) for start in range(0, count, size))
 
     def _over_chunks(self, compute: Callable[[Points], Array], points: Points) -> Array:
@@ -243,6 +248,10 @@ class WrappedPosterior(Posterior):
     @property
     def width(self) -> int:
         return self.inner.width
+
+    @property
+    def chunk_size(self) -> int:
+        return self.inner.chunk_size
 
     @property
     def support(self) -> Support:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpfuse.errors import InputError
 from gpfuse.estimators.fitted import FittedModel
+from gpfuse.estimators.options import usable_device
 from gpfuse.estimators.storage import schema
 from gpfuse.estimators.storage.options import Functions, MissingFunction, functions_by_name
 from gpfuse.estimators.storage.reading import model_from
@@ -64,12 +65,12 @@ def _contents(stream: IO[bytes]) -> tuple[schema.Document, np.ndarray]:
     return msgspec.convert(document, schema.Document), archive["numbers"]
 
 
-def read_model(path: str | os.PathLike[str], functions: Functions = ()) -> FittedModel:
+def read_model(path: str | os.PathLike[str], functions: Functions = (), device: str = "cpu") -> FittedModel:
     """`functions` are those of its custom kernels."""
-    by_name = functions_by_name(functions)
+    by_name, device = functions_by_name(functions), usable_device(device)
     with open(path, "rb") as stream:  # noqa: PTH123  (a missing file is the usual OSError)
         try:
-            return model_from(*_contents(stream), by_name)
+            return model_from(*_contents(stream), by_name, device)
         except _NewerFormat as version:
             raise InputError(
                 f"{path} has format version {version!s:.20} and this gpfuse reads up to {schema.VERSION}; "

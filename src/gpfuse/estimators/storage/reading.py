@@ -6,6 +6,7 @@ raises ValueError or LookupError, which `archive` reports as damage. Nothing is 
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -136,9 +137,12 @@ def _theta(parameters: Sequence[_SavedParameter], values: schema.Parameters) -> 
 
 
 class _Reader:
-    def __init__(self, document: schema.Document, numbers: Array, functions: Mapping[str, Function]) -> None:
+    def __init__(
+        self, document: schema.Document, numbers: Array, functions: Mapping[str, Function], device: str
+    ) -> None:
         _require(numbers.dtype == np.float64 and numbers.ndim == 1, "numbers")
         self._document, self._numbers, self.options = document, numbers, OptionReader(functions)
+        self._device = device
         self._models: dict[tuple[int, int], CompiledModel] = {}
         self.inputs = tuple(
             Input(each.name, each.column, each.low, each.high, tuple(each.categories), each.is_time, each.unit)
@@ -168,9 +172,8 @@ class _Reader:
         key = record.covariance, data.features.shape[1]
         if key not in self._models:
             covariance = self._document.covariances[record.covariance]
-            self._models[key] = _Compiler(Domain(self.inputs, covariance.output_variance), key[1], self.options).model(
-                covariance
-            )
+            domain = Domain(self.inputs, covariance.output_variance, device=self._device)
+            self._models[key] = _Compiler(domain, key[1], self.options).model(covariance)
         model = self._models[key]
         _require(data.step is not None or not model.has_correlated_noise, "steps")
         return model, _theta(model.parameters, record.parameters)  # type: ignore[arg-type]
@@ -313,10 +316,12 @@ class _Reader:
         return Output(record.name, record.unit, posterior, descriptions, record.log_likelihood, tuple(record.outliers))
 
 
-def model_from(document: schema.Document, numbers: Array, functions: Mapping[str, Function]) -> FittedModel:
-    reader = _Reader(document, numbers, functions)
+def model_from(
+    document: schema.Document, numbers: Array, functions: Mapping[str, Function], device: str
+) -> FittedModel:
+    reader = _Reader(document, numbers, functions, device)
     return FittedModel(
-        options=reader.options.options(document.options),
+        options=replace(reader.options.options(document.options), device=device),
         encoder=Encoder(reader.inputs, document.has_names),
         outputs=tuple(reader.output(each) for each in document.outputs),
         is_flat=document.is_flat,
