@@ -43,7 +43,7 @@ def total_bytes() -> int:
 
 
 @cache
-def _profile(kind: int, part: int) -> Callable[[OnCard, float], OnCard]:
+def _profile(kind: int, part: int) -> Callable[[OnCard, OnCard], OnCard]:
     """One part of a profile, in one pass over the memory."""
     return cupy.fuse(kernel_name=f"profile_{kind}_{part}")(lambda squared, shape: _PROFILES[kind](squared, shape)[part])
 
@@ -68,7 +68,8 @@ class _Factor(NamedTuple):
     """A table's values, a dot product, or r²."""
 
     def part(self, part: int) -> OnCard:
-        return _profile(self.kind, part)(self.compared, self.shape)
+        # As an array, because a fused kernel may do arithmetic between scalars in half precision.
+        return _profile(self.kind, part)(self.compared, cupy.full((1, 1), self.shape))
 
     def value(self) -> OnCard:
         return self.compared if self.kind in (TABLE, DOT) else self.part(_PROFILE_VALUE)
