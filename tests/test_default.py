@@ -168,7 +168,7 @@ def test_the_band_of_a_cycle_grows_when_it_is_forecast_as_far_again(slope):
 
 def test_a_rows_variance_moves_the_mean_as_the_student_t_likelihood_does():
     y, variance = 0.1 * stats.t.rvs(3, size=400, random_state=0), 0.002
-    found = _tails(k.StudentT(3), 0.01, y, np.zeros(400), np.full(400, variance))
+    found = _tails(k.StudentT(3), 0.01, y.std(), y, np.zeros(400), np.full(400, variance))
     assert found.scale == pytest.approx(0.1, rel=0.2)
     f = np.linspace(-0.4, 0.4, 2001)[:, None]
     density = stats.norm.pdf(f, 0, variance**0.5) * stats.t.pdf(y - f, 3, scale=found.scale)

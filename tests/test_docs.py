@@ -38,8 +38,9 @@ def test_the_python_in_the_docs_runs(page):
 
 
 def test_the_examples_in_docstrings_run_as_shown():
-    names = [module.name for module in pkgutil.walk_packages(gf.__path__, "gpfuse.") if "__main__" not in module.name]
-    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    names = [module.name for module in pkgutil.walk_packages(gf.__path__, "gpfuse.")]
+    unimportable = ("__main__", "numerics.cuda")  # one runs the command line, and the other needs CuPy
+    results = [doctest.testmod(importlib.import_module(name)) for name in names if not name.endswith(unimportable)]
     pyplot.close("all")
     assert sum(result.attempted for result in results) > 50
     assert not any(result.failed for result in results)

@@ -72,7 +72,7 @@ def fit_heavy_tailed(spec: ModelSpec, data: Dataset, fit: Fit) -> FitResult:
     # Gross errors can swamp the first fit, and extreme values can be real, so both beginnings get their turn.
     data_with_gaps, clipped = data.changed(known_variance=given), data.y.copy()
     for rows in free.values():
-        middle, reach = median(data.y[rows]), _LARGEST_ERROR * _spread(data.y[rows])
+        middle, reach = median(data.y[rows]), _LARGEST_ERROR * _spread(data.y[rows], data.y)
         clipped[rows] = np.clip(data.y[rows], middle - reach, middle + reach)
     starts = [data.y] if (clipped == data.y).all() else [data.y, clipped]
     found = [_weighted(spec, data_with_gaps, start, free, fit) for start in starts]
@@ -109,9 +109,10 @@ def _weighted(
     return weighted, tails
 
 
-def _spread(y: Array) -> float:
-    """The standard deviation of normal values, by a measure that wild ones do not move."""
-    return 1.5 * median(np.abs(y - median(y))) or float(y.std()) or abs(float(y[0])) or 1.0
+def _spread(y: Array, every: Array) -> float:
+    """The standard deviation of normal values, by a measure that wild ones do not move; or that of every source's."""
+    varying = [float(values.std()) for values in (y, every) if np.ptp(values)]
+    return 1.5 * median(np.abs(y - median(y))) or next(iter(varying), abs(float(y[0])) or 1.0)
 
 
 def _with_noises(spec: ModelSpec, noises: dict[int, Noise], is_final: bool) -> ModelSpec:
@@ -138,15 +139,15 @@ def _settled(
             noise = spec.sources[source].noise
             assert isinstance(noise, StudentT)
             [learned] = posterior.noise(Points.at(data.X[:1], source))
-            tails[source] = _tails(noise, learned, data.y[rows], mean[rows], variance[rows])
+            spread = _spread(data.y[rows], data.y)
+            tails[source] = _tails(noise, learned, spread, data.y[rows], mean[rows], variance[rows])
             y[rows], known[rows] = tails[source].y, tails[source].variances
         seen = data.changed(y=y, known_variance=known)
     return seen, tails
 
 
-def _tails(noise: StudentT, learned: float, y: Array, mean: Array, variance: Array) -> _Tails:
+def _tails(noise: StudentT, learned: float, spread: float, y: Array, mean: Array, variance: Array) -> _Tails:
     """From the function's leave-one-out moments at one source's rows, and the noise variance that the fit `learned`."""
-    spread = _spread(y)
     errors, variance = (y - mean) / spread, variance / spread**2
     log_grid = np.arange(np.log(_LEAST_VARIANCE), np.log(100 * max((errors**2).max(), 1.0)), _GRID_STEP)
 

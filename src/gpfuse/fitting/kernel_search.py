@@ -8,7 +8,7 @@ must also win by a margin.
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -56,18 +56,8 @@ _LINEAR_RESIDUAL, _QUADRATIC_RESIDUAL = 1.2, 0.1
 _MOST_QUADRATIC_TERMS = 91
 # Each adds two parameters and a term to every step.
 MOST_ADDITIVE_INPUTS = 12
-
-
-class _Rows(NamedTuple):
-    fixed: int
-    per_input: int
-
-    def are_among(self, rows: int, inputs: int) -> bool:
-        return rows >= self.fixed + self.per_input * inputs
-
-
-# Each step waits for enough rows to tell; before that it could only fit chance.
-_FOR_WARPS, _FOR_A_TREND, _FOR_SECOND_TERMS = _Rows(6, 2), _Rows(3, 1), _Rows(50, 10)
+# With fewer rows a second term is at times fitted to chance, and the error bars are then too narrow.
+_ROWS_FOR_SECOND_TERMS, _FURTHER_ROWS_PER_INPUT = 50, 10
 
 
 def _warp_of(found: Tuned) -> dict[str, Any]:
@@ -96,14 +86,13 @@ class KernelSearch:
 
     def run(self) -> list[Tuned]:
         """Everything that was tried, the winner first and the rest by their evidence."""
-        rows, inputs = len(self.data), sum(each.varies for each in self.domain.inputs)
-        if _FOR_WARPS.are_among(rows, inputs):
-            self._warps()
+        self._warps()
         self._families()
-        if self.spec.mean is None and _FOR_A_TREND.are_among(rows, inputs):
+        if self.spec.mean is None:
             self._trend()
         self._periods()
-        if _FOR_SECOND_TERMS.are_among(rows, inputs):
+        inputs = sum(each.varies for each in self.domain.inputs)
+        if len(self.data) >= _ROWS_FOR_SECOND_TERMS + _FURTHER_ROWS_PER_INPUT * inputs:
             self._second_terms()
             if self.spec.noise is None and self._is_noisy():
                 self._consider(replace(self.best.model, noise=Varying()))

@@ -11,7 +11,6 @@ The same held-out errors then calibrate the mixture's variance, and are the accu
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +35,7 @@ from gpfuse.kernels.model import Model
 from gpfuse.numerics.threads import threads_for
 from gpfuse.solvers.calibration import cross_validated
 from gpfuse.solvers.exact import ExactLikelihood
-from gpfuse.solvers.mixture import Mixture, pooled, probe_points
+from gpfuse.solvers.mixture import Mixture, pooled
 
 # With fewer rows than the first, or than the second for each input, folds say little and hyperparameters are sampled.
 # With more than the third, one point estimate does as well at a fraction of the cost.
@@ -50,8 +49,6 @@ _WEIGHT_STEPS = 40
 # A model of two regimes is sure of its plane. The smooth first model keeps this weight beside it, and their
 # disagreement there stands for the uncertainty of the plane.
 _SMOOTH_WEIGHT = 0.1
-# As a multiple of the members' typical standard deviation, in and just beyond the data's ranges.
-_WILD_WIDTH = 5.0
 # A design is a grid if it has this share of all the combinations of its inputs' levels.
 _FULL_GRID = 0.9
 
@@ -105,8 +102,6 @@ def fit_stack(spec: ModelSpec, data: Dataset) -> FitResult | None:
     if not entrants:
         return None
     members, weights = _weighed(entrants, data.y)
-    if not (is_tame := _is_tame(members, weights, data)).all():
-        members, weights = _weighed(list(compress(members, is_tame)), data.y)
 
     # It is described by the search's winner, under the transform that has most of the weight.
     shares = [sum(w for each, w in zip(members, weights, strict=True) if each.scale is scale) for scale in scales]
@@ -135,15 +130,6 @@ def _weighed(entrants: list[_Candidate], y: Array) -> tuple[list[_Candidate], Ar
         weights[smooth.argmax()] = max(weights[smooth.argmax()], _SMOOTH_WEIGHT * gated)
     kept = [at for at in np.argsort(-weights, kind="stable") if weights[at] >= _LEAST_WEIGHT]
     return [entrants[at] for at in kept], weights[kept] / weights[kept].sum()
-
-
-def _is_tame(members: list[_Candidate], weights: Array, data: Dataset) -> np.ndarray:
-    """Held-out rows do not show a member whose error bars explode at the edges, which would swamp the others'."""
-    probes = probe_points(members[0].tuned.model.domain, data)
-    moments = [each.scale.moments_in_users_units(*each.tuned.posterior.predict(probes, noisy=True)) for each in members]
-    widths = np.sqrt(np.array(moments)[:, 1]).mean(axis=1)
-    is_narrow = widths <= _WILD_WIDTH * np.exp(weights @ np.log(widths + 1e-300))
-    return is_narrow | [each.is_first for each in members]
 
 
 def _without_outliers(spec: ModelSpec, data: Dataset) -> tuple[Dataset, list[Scale]]:
