@@ -6,7 +6,7 @@ from pathlib import Path
 
 SUITES = (
     *("single", "automatic", "simulators", "automatic_speed", "sources", "sources_speed", "large", "growth"),
-    *("fits", "uses", "commands"),
+    *("rules", "cuda", "fits", "uses", "commands"),
     *("search", "search_speed", "search_sources", "search_valleys", "search_wide"),
     *("durability", "airfoil", "expectations"),
 )
