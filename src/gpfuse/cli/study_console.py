@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gpfuse.cli.console import say
+from gpfuse.search.noise import shown_noise
 from gpfuse.study.commands import Runner
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, Trial
@@ -60,6 +61,8 @@ class _Standing:
             self._best_when_predicted = best
         elif best != self._best_when_predicted:  # it would contradict the new best
             self._prediction = ""
+        if best and any(shown_noise(self._study.state.history(self._study.trials))):
+            return f"{line}{self._prediction}, luckiest run {best.value:.6g}"
         if best:
             line += f", best {best.value:.6g}"
         return line + self._prediction

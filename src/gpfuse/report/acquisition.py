@@ -16,6 +16,7 @@ from gpfuse.report.view import place, positions
 from gpfuse.search import candidates, learning
 from gpfuse.search.dimensions import Real
 from gpfuse.search.failures import success_odds
+from gpfuse.study.answers import noisy_answer
 from gpfuse.study.study import Study
 
 _CURVE_POINTS, _ROBUST_POINTS = 200, 41
@@ -50,7 +51,9 @@ class AcquisitionPlots:
             self._log_acquisition = models.acquisition(study.acquisition, self._cloud, confirmed=True, rng=rng)
             self.label = "chance of feasibility"
             if confirmed := study.best:
-                [through] = study.space.encode_points([confirmed.params])
+                noisy = noisy_answer(study.state)
+                answer = noisy.predicted if noisy and noisy.predicted else confirmed
+                [through] = study.space.encode_points([answer.params])
                 self.label = "expected improvement" if study.acquisition in ("log_ei", "thompson") else "acquisition"
         self.has_best = through is not None
         self._through = self._cloud[self._scores(self._cloud).argmax()] if through is None else through

@@ -14,8 +14,9 @@ from gpfuse.report.study_verdict import assignments, cell
 from gpfuse.report.view import View
 from gpfuse.report.wording import counted, listed, number
 from gpfuse.search.dimensions import Category, Dimension, Ordered
+from gpfuse.study.answers import noisy_answer
 from gpfuse.study.study import Study
-from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction
+from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 from gpfuse.study.views import describe_revisions
 
 _MOST_REVISIONS = 50
@@ -44,8 +45,7 @@ def _setting(study: Study, params: dict[str, Any], name: str) -> str:
     return "does not apply" if name in study.space.idle(params) else cell(params.get(name, "uncertain"))
 
 
-def _design(study: Study, predicted: Prediction | None) -> Section:
-    best = None if study.goal.aim == "learn" else study.best
+def _design(study: Study, best: Trial | None, predicted: Prediction | None) -> Section:
     designs = {label: each.params for label, each in (("Confirmed", best), ("Predicted", predicted)) if each}
     rows = [
         [name, *(_setting(study, params, name) for params in designs.values()), _range(kind)]
@@ -68,8 +68,8 @@ def _costs(study: Study) -> Table:
     return Table(["Source", "Done", "Failed", "Pending", "Each", "Spent"], rows, "Cost by source")
 
 
-def _progress(study: Study) -> Section:
-    if study.uncertainty:
+def _progress(study: Study, is_noisy: bool) -> Section:
+    if study.uncertainty or is_noisy:
         caption = f"The best {study.quantity} that the model predicted from the runs up to each cost."
     else:
         caption = "Every run, in the order of asking."
@@ -79,7 +79,7 @@ def _progress(study: Study) -> Section:
     return Section("Progress", pictures=drawn, tables=[_costs(study)])
 
 
-def _places(study: Study) -> Section:
+def _places(study: Study, ringed: Trial | Prediction | None) -> Section:
     shown = study.space.inputs[:_MOST_PANELS]
     which = "each input" if shown == study.space.inputs else f"the first {len(shown)} inputs"
     text = f"Every run against {which}, whatever its other inputs were."
@@ -87,10 +87,10 @@ def _places(study: Study) -> Section:
         text += " Crosses along the bottom are failed runs."
     if not study.state.inside(study.trials).all():
         text += " Runs outside the space inform the model, and are never the answer."
-    if study.best and study.goal.aim != "learn":
-        text += " The ring marks the best."
+    if ringed:
+        text += " The ring marks the best." if isinstance(ringed, Trial) else " The ring marks the model's answer."
     size = _PANEL if len(shown) > 1 else (5.2, 3.2)
-    pictures = [picture(partial(runs_along, study, each), f"The runs along {each.name}", size=size) for each in shown]
+    pictures = [picture(partial(runs_along, study, e, ringed), f"The runs along {e.name}", size=size) for e in shown]
     return Section("Where it looked", text, pictures, is_compact=len(shown) > 1)
 
 
@@ -149,26 +149,30 @@ def write_study_report(study: Study, path: str | os.PathLike[str], title: str | 
     done = [trial for trial in trials if trial.state == DONE]
     has_model = sum(trial.source == study.target for trial in done) >= 2
     has_acquisition = has_model and study.state.inside(done).any()
+    noisy = noisy_answer(study.state)
+    confirmed = None if learns or noisy else study.best
     predicted = None if learns else study.predicted_best
     findings: list[Finding] = []
-    sections = [_design(study, predicted)]
+    sections = [_design(study, confirmed, predicted)]
     if learns and has_model:
         findings, checks = _model_checks(study)
         sections.insert(0, checks)
     elif learns:
         findings.append(Finding("How good is the model?", "There are too few runs for one yet.", [], "bad"))
+    elif noisy:
+        findings.append(study_verdict.noisy_design(study, noisy))
     elif not study.uncertainty:
         findings.append(study_verdict.best_design(study))
-    if predicted or study.uncertainty:
+    if (predicted and not noisy) or study.uncertainty:
         findings.append(study_verdict.predicted_design(study, predicted))
     findings += [study_verdict.stopping(study, budget), study_verdict.failures(study)]
     has_progress = has_acquisition if study.uncertainty else bool(done)
     if has_progress:
-        sections.append(_progress(study))
+        sections.append(_progress(study, bool(noisy)))
     else:
         sections.append(Section("Progress", tables=[_costs(study)]))
     if any(trial.state != PENDING for trial in trials):
-        sections.append(_places(study))
+        sections.append(_places(study, predicted if noisy else confirmed))
     if has_acquisition:
         sections += _acquisitions(study)
     sections += [*_failed_runs(study), *_revisions(study)]

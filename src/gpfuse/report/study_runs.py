@@ -1,5 +1,6 @@
 """Plots of a study's runs: against their cost, and against an input."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,9 @@ from gpfuse.report.style import (
 )
 from gpfuse.report.wording import number
 from gpfuse.search.dimensions import Real
+from gpfuse.study.answers import noisy_answer
 from gpfuse.study.study import Study
-from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
+from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 
 _REFITS = 6
 # Over a smaller ratio a log axis labels its minor ticks too, and those run into each other.
@@ -79,24 +81,35 @@ def _draw_runs(study: Study, trials: list[Trial], x: Array, ax: Axes) -> list[tu
     return entries
 
 
-def runs_along(study: Study, each: Input, ax: Axes | None = None) -> Axes:
+def _positions(each: Input, points: Sequence[Trial | Prediction]) -> Array:
+    values = [point.params[each.name] for point in points]
+    return np.array([each.categories.index(str(value)) for value in values] if each.categories else values)
+
+
+def runs_along(study: Study, each: Input, ringed: Trial | Prediction | None, ax: Axes | None = None) -> Axes:
     ended = [trial for trial in study.trials if trial.state != PENDING]
     trials = [trial for trial in ended if each.name not in study.space.idle(trial.params)]
-    values = [trial.params[each.name] for trial in trials]
-    x = np.array([each.categories.index(str(value)) for value in values] if each.categories else values)
     ax = input_axes(study, each, plain(study.goal.objective.text, 20), ax)
-    _draw_runs(study, trials, x, ax)
+    _draw_runs(study, trials, _positions(each, trials), ax)
     if not any(trial.state == DONE for trial in trials):
         ax.set_yticks([])
-    numbers = [trial.number for trial in trials]
-    if (best := study.best) and best.number in numbers and study.goal.aim != "learn":
-        row = numbers.index(best.number)
-        ax.plot(x[row], np.array(best.value), "o", color=ACCENT, markersize=11, markerfacecolor="none")
+    if ringed and each.name not in study.space.idle(ringed.params):
+        x, value = _positions(each, [ringed]), np.array([ringed.value])
+        ax.plot(x, value, "o", color=ACCENT, markersize=11, markerfacecolor="none")
     return ax
 
 
+def _draw_predictions(study: Study, trials: list[Trial], spent: Array, ax: Axes) -> list[tuple[Any, str]]:
+    """The predicted best at a few stages; it returns the entries for a legend."""
+    counts = np.unique(np.linspace(0, len(trials), _REFITS + 1).astype(int))[1:]
+    predictions = {spent[count - 1]: study.state.predicted_best(trials[:count]) for count in counts}
+    known = [(cost, best.value, best.std) for cost, best in predictions.items() if best]
+    x, mean, std = np.reshape(known, (-1, 3)).T
+    return [(ax.errorbar(x, mean, Z95 * std, fmt="o-", color=ACCENT), "predicted best, 95% interval")]
+
+
 def best_against_cost(study: Study, *, ax: Axes | None = None) -> Axes:
-    """Every run, and the best confirmed so far, against the cost spent; for a robust design, the best predicted.
+    """Every run, and the best confirmed so far, against the cost spent; under noise or uncertainty, the best predicted.
 
     Parameters
     ----------
@@ -114,11 +127,9 @@ def best_against_cost(study: Study, *, ax: Axes | None = None) -> Axes:
     spent = np.cumsum([trial.cost for trial in trials])
     ax = labelled(ax, "cost spent", plain(study.quantity if study.uncertainty else study.goal.objective.text))
     if study.uncertainty:
-        counts = np.unique(np.linspace(0, len(trials), _REFITS + 1).astype(int))[1:]
-        predictions = {spent[count - 1]: study.state.predicted_best(trials[:count]) for count in counts}
-        known = [(cost, best.value, best.std) for cost, best in predictions.items() if best]
-        x, mean, std = np.reshape(known, (-1, 3)).T
-        entries: list[Any] = [(ax.errorbar(x, mean, Z95 * std, fmt="o-", color=ACCENT), "predicted best, 95% interval")]
+        entries = _draw_predictions(study, trials, spent, ax)
+    elif noisy_answer(study.state):
+        entries = _draw_predictions(study, trials, spent, ax) + _draw_runs(study, trials, spent, ax)
     else:
         entries = _draw_runs(study, trials, spent, ax)
         history = study.state.history(trials)

@@ -10,6 +10,7 @@ from gpfuse.report.page import Finding
 from gpfuse.report.wording import counted, listed, number, plus_minus
 from gpfuse.search.dimensions import Category
 from gpfuse.search.expressions import Equality, Expression
+from gpfuse.study.answers import NoisyAnswer
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 
@@ -24,6 +25,10 @@ def cell(value: Any) -> str:
 
 def assignments(params: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{cell(value)}" for name, value in params.items())
+
+
+def _interval(predicted: Prediction) -> str:
+    return f"{plus_minus(predicted.value, Z95 * predicted.std)} (95%)"
 
 
 def _design(study: Study, params: Mapping[str, Any]) -> str:
@@ -60,12 +65,26 @@ def best_design(study: Study) -> Finding:
     return Finding(question, f"None: no run{whose} meets the constraints.", details, "bad")
 
 
+def noisy_design(study: Study, answer: NoisyAnswer) -> Finding:
+    """The model's answer. No run confirms it, and the best one is only mentioned."""
+    question, details = "The best design", []
+    if (best := study.best) and not answer.is_only(best):
+        details.append(f"The best single run, trial {best.number}, gave {cell(best.value)}, which may be luck.")
+    if (predicted := answer.predicted) is None:
+        return Finding(question, f"None yet: {answer.obstacle}.", details, "bad")
+    own = [f"It has {_design(study, predicted.params)}."]
+    own += [f"There, {name} = {_interval(each)}." for name, each in answer.outputs.items()]
+    own += [f"{remark[0].upper()}{remark[1:]}." for remark in answer.remarks]
+    headline = f"{study.quantity} = {_interval(predicted)}, by the model, as {answer.cause}."
+    return Finding(question, headline, own + details, "neutral" if answer.is_likely_feasible else "caution")
+
+
 def predicted_design(study: Study, predicted: Prediction | None) -> Finding:
     """The model's favourite design, and whether a run confirms it."""
     question = "The best robust design" if study.uncertainty else "The predicted best"
     if predicted is None:
         return Finding(question, "None yet: it takes two finished runs on the target, and one in the space.", [], "bad")
-    answer = f"{study.quantity} = {plus_minus(predicted.value, Z95 * predicted.std)} (95%)."
+    answer = f"{study.quantity} = {_interval(predicted)}."
     details = [f"It has {_design(study, predicted.params)}."]
     if study.uncertainty:
         over = listed(study.uncertainty.names)

@@ -156,6 +156,15 @@ class Expression:
         slopes = {name: self._slope(self._tree, name) for name in sorted(self.names)}
         return (slopes, constant) if np.isfinite([constant, *slopes.values()]).all() else None
 
+    @cached_property
+    def sole_slope(self) -> float | None:
+        """The size of the slope, if the expression is linear in one name, or the absolute value of such a one."""
+        tree = self._tree
+        inner = tree.args[0] if isinstance(tree, ast.Call) and getattr(tree.func, "id", "") == "abs" else tree
+        if len(self.names) != 1 or _degree(inner) != 1:
+            return None
+        return abs(self._slope(inner, min(self.names))) or None
+
     def _at_zero(self, part: ast.expr) -> float:
         return float(self._evaluate(part, dict.fromkeys(self.names, 0.0)))
 

@@ -1,6 +1,6 @@
 """A search's runs as arrays, and the outcome of a proposal."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class History:
 
     def take(self, rows: Rows) -> "History":
         by_run = {each.name: getattr(self, each.name)[rows] for each in fields(self) if each.name != "costs"}
-        return History(**by_run, costs=self.costs)
+        return replace(self, **by_run)
 
     def points(self, rows: Rows) -> Points:
         return Points(self.X[rows], self.source[rows])

@@ -7,15 +7,17 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import canonical_order
-from gpfuse.search import candidates, learning
+from gpfuse.search import candidates, learning, repeats
 from gpfuse.search.acquisitions import Utility
-from gpfuse.search.angles import PeriodicSpec
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.models import SearchModels
+from gpfuse.search.noise import RepeatSpec
 from gpfuse.search.optimiser import Optimiser
+from gpfuse.search.outputs import ComposedModels, Composition, OutputHistory
 from gpfuse.search.robust import Robust
 from gpfuse.search.space import Space
 
+_NB = Optimiser._near_the_best
 _ROUNDING = 1e-9
 # The target's first design takes at most one in so many of the runs, and this many while a cheap source helps.
 _RUNS_PER_FIRST_RUN, _FIRST_RUNS_WITH_HELP = 3, 3
@@ -50,6 +52,8 @@ class Planner:
     robust: Robust | None = None
     replicates: int = 1
     """How many times each proposal is run."""
+    composition: Composition | None = None
+    """It goes with an `OutputHistory`."""
 
     def propose(self, history: History, spent: float, budget: float, number: int) -> Proposal:
         """It depends only on the seed, its own `number` and the runs, in any order. `spent` counts pending runs too."""
@@ -73,7 +77,10 @@ class Planner:
                 if self.space.fixed:
                     history = self._among_the_fixed(history)
                     models = replace(models, history=self._among_the_fixed(models.history))
+                from gpfuse.search.noise import shown_noise
+                Optimiser._near_the_best = (lambda *a: None) if "g" in repeats.V and any(shown_noise(history)) else _NB
                 proposal = Optimiser(self.space, self.acquisition, history, rng).propose(models, affordable, left)
+                proposal = repeats.new_or_repeated(self.space, models, proposal, not left, rng, left < 0.15)
         if proposal is None:
             raise NothingToRun("space exhausted")
         return proposal
@@ -92,7 +99,9 @@ class Planner:
             priority = np.where(rank < _MOST_MODELLED_RUNS / 2, 0, rng.random(len(rank))) - history.of(history.target)
             history = history.take(np.sort(np.argsort(priority)[:_MOST_MODELLED_RUNS]))
         space = self.space
-        spec = PeriodicSpec(space.inputs, space.table is not None, may_take_logarithm, self.seed, angles=space.angles)
+        spec = RepeatSpec(space.inputs, space.table is not None, may_take_logarithm, self.seed, space.angles)
+        if self.composition and isinstance(history, OutputHistory):
+            return ComposedModels(spec, history, self.composition)
         return SearchModels(spec, history)
 
     def _design_sizes(self, costs: Array, budget: float) -> list[int]:

@@ -153,11 +153,20 @@ class Space:
         else:
             X[rows, each.column] = kind.to_unit(values)
 
-    def _values(self, X: Array, name: str) -> np.ndarray:
+    def values(self, X: Array, name: str) -> np.ndarray:
+        """One input's values at these points, in its own units."""
         each, kind = self._by_name[name], self.dimensions[name]
         if isinstance(kind, Category):
             return kind.values_at(X[:, each.columns].argmax(axis=1))
         return kind.from_unit(X[:, each.column])
+
+    def slopes(self, X: Array, name: str) -> Array:
+        """The derivative of a real input's `values` in its column, steps aside."""
+        kind = self.dimensions[name]
+        assert isinstance(kind, Real)
+        if kind.log:
+            return self.values(X, name).astype(float) * math.log(kind.high / kind.low)
+        return np.full(len(X), float(kind.high - kind.low))
 
     def _applying(self, X: Array) -> dict[str, np.ndarray]:
         """For each input that has a condition, the points at which it applies."""
@@ -165,7 +174,7 @@ class Space:
         for name, condition in self._conditions.items():
             applies[name] = np.ones(len(X), dtype=bool)
             for other, wanted in condition.items():
-                applies[name] &= is_among(self._values(X, other), wanted, self.dimensions[other])
+                applies[name] &= is_among(self.values(X, other), wanted, self.dimensions[other])
                 applies[name] &= applies.get(other, True)
         return applies
 
@@ -183,7 +192,7 @@ class Space:
         """The points that would be run for these."""
         X = self.settled(X).copy()
         for name in self._finely_stepped:
-            self._put(X, name, self._values(X, name))
+            self._put(X, name, self.values(X, name))
         return X
 
     def idle(self, params: Mapping[str, Any]) -> list[str]:
@@ -216,7 +225,7 @@ class Space:
         return self.encode({name: [point[name] for point in points] for name in self.dimensions}, len(points))
 
     def _columns(self, X: Array) -> dict[str, np.ndarray]:
-        return {name: self._values(X, name) for name in self.dimensions}
+        return {name: self.values(X, name) for name in self.dimensions}
 
     def decode(self, X: Array) -> list[Params]:
         if self.table is not None:  # the user's own numbers, not their images after scaling there and back
@@ -346,7 +355,7 @@ class Space:
             np.zeros((len(X), len(self.linear.names)), dtype=bool),
         )
         for at, name in enumerate(self.linear.names):
-            values[:, at] = self.fixed.get(name, self._values(X, name))
+            values[:, at] = self.fixed.get(name, self.values(X, name))
             held[:, at] = name in self.fixed or (name in applies and ~applies[name])
         for name, moved in zip(self.linear.names, move(values, held).T, strict=True):
             kind = self.dimensions[name]
@@ -381,14 +390,11 @@ class Space:
         for name, applies in self._applying(X).items():
             is_held[:, self._by_name[name].column] = ~applies
         is_held = is_held[:, columns]
-        values = np.column_stack([self._values(X, name) for name in self.linear.names]).astype(float)
+        values = np.column_stack([self.values(X, name) for name in self.linear.names]).astype(float)
         equal, at_most, is_touching = self.linear.blocking(values, SAME_POINT)
         slopes = np.zeros((*values.shape, self.width))  # of each value in the columns of X
         for at, name in enumerate(self.linear.names):
-            kind = self.dimensions[name]
-            assert isinstance(kind, Real)
-            slope = values[:, at] * math.log(kind.high / kind.low) if kind.log else kind.high - kind.low
-            slopes[:, at, self._by_name[name].column] = slope
+            slopes[:, at, self._by_name[name].column] = self.slopes(X, name)
         axes, projections = np.eye(count), []
         for row, by_column in enumerate(slopes[:, :, columns]):
             kept = np.vstack([equal @ by_column, axes[is_held[row]]])

@@ -18,6 +18,7 @@ from dataclasses import replace
 
 from gpfuse.errors import InputError
 from gpfuse.search.planner import can_pay
+from gpfuse.study.answers import has_reached
 from gpfuse.study.executors import Processes, has_killed_its_workers
 from gpfuse.study.locks import holding, try_lock
 from gpfuse.study.log import RunLog, to_json
@@ -175,10 +176,8 @@ class Dispatcher:
         # Only the runs of this call count, so that a mended simulator gets a fresh chance.
         if len(self._ended) >= _HOPELESS_FAILURES and not any(trial.state == DONE for trial in trials):
             return "every run failed"
-        if self._stop_at is not None:
-            best = self._state.best()
-            if best and best.value is not None and self._state.goal.sign * (best.value - self._stop_at) <= 0:
-                return "goal reached"
+        if self._stop_at is not None and has_reached(self._state, self._stop_at):
+            return "goal reached"
         patience = (5 + 2 * len(self._state.space.dimensions)) * self._state.planner.replicates
         gains = [trial.gain for trial in trials[-patience:]]
         is_idle = len(gains) == patience and all(gain is not None and gain < _NEGLIGIBLE_GAIN for gain in gains)

@@ -24,6 +24,12 @@ def columns_of(trials: Sequence[Trial], expression: Expression) -> dict[str, Arr
     return {name: np.array([row[name] for row in rows], dtype=float) for name in expression.names}
 
 
+def outputs_of(trials: Sequence[Trial], names: Sequence[str]) -> Array:
+    """A row for each trial; NaN for those that are not done."""
+    rows = [[trial.outputs[name] if trial.state == DONE else np.nan for name in names] for trial in trials]
+    return np.array(rows, dtype=float).reshape(len(trials), len(names))
+
+
 def _require_numbers(expression: Expression, inputs: Mapping[str, Dimension]) -> None:
     for name in sorted(expression.names & inputs.keys()):
         kind = inputs[name]

@@ -8,11 +8,13 @@ import numpy as np
 from scipy.optimize import Bounds, OptimizeResult
 
 from gpfuse.errors import InputError
+from gpfuse.intervals import Z95
 from gpfuse.search.dimensions import Category, Ordered
 from gpfuse.search.space import Params
+from gpfuse.study.answers import noisy_answer
 from gpfuse.study.simulators import OfVector
 from gpfuse.study.study import Study
-from gpfuse.study.trial import PENDING, Trial
+from gpfuse.study.trial import PENDING, Prediction, Trial
 
 
 def _is_row(given: object) -> bool:
@@ -53,10 +55,20 @@ def _start_from(study: Study, starts: list[Params], y0: Any) -> None:
                 study.add(params, np.ravel(y0)[at])
 
 
-def _message(study: Study, ended: list[Trial]) -> str:
-    if study.best is not None:
-        return str(study.stop_reason)
-    message = f"{study.stop_reason}, with no feasible run"
+def _answer(study: Study) -> tuple[Prediction | None, bool]:
+    """An exact run has no uncertainty. The flag says whether the runs are noisy."""
+    noisy, best = noisy_answer(study.state, shown_only=True), study.best
+    if noisy and (noisy.predicted or study.goal.limits):
+        return noisy.predicted, True
+    if best is None or best.value is None:
+        return None, False
+    return Prediction(best.params, best.value, np.nan if noisy else 0.0), False
+
+
+def _message(study: Study, ended: list[Trial], answer: Prediction | None, is_noisy: bool) -> str:
+    if answer is not None:
+        return str(study.stop_reason) + ("; the runs are noisy, so x and fun are the model's" if is_noisy else "")
+    message = f"{study.stop_reason}, with no {'point that is likely to be feasible' if is_noisy else 'feasible run'}"
     if failures := [trial.reason for trial in ended if trial.reason]:
         message += f"; {len(failures)} failed, the last with {failures[-1]}"
     return message
@@ -99,7 +111,9 @@ def minimize(
     Returns
     -------
     scipy.optimize.OptimizeResult
-        The best run's `x` and `fun`, the number of runs `nfev`, `success`, `message`, and the `study`.
+        The best run's `x` and `fun`, the number of runs `nfev`, `success`, `message`, and the `study`. If noise is
+        stated, or a repeated run shows it, `x` and `fun` are the model's answer. `std` is the standard deviation of
+        `fun`, and `interval` its 95% interval; for exact runs they have no width.
 
     Examples
     --------
@@ -121,13 +135,16 @@ def minimize(
     _start_from(study, starts, y0)
     study.run(simulate, budget, stop_at=stop_at, workers=workers, executor=executor)
 
-    best = study.best
+    best, is_noisy = _answer(study)
+    fun, std = (np.nan, np.nan) if best is None else (best.value, best.std)
     ended = [trial for trial in study.trials if trial.state != PENDING]
     return OptimizeResult(
         x=None if best is None else simulate.vector(best.params),
-        fun=np.nan if best is None else best.value,
+        fun=fun,
+        std=std,
+        interval=(fun - Z95 * std, fun + Z95 * std),
         nfev=len(ended) - (0 if y0 is None else len(starts)),
         success=best is not None,
-        message=_message(study, ended),
+        message=_message(study, ended, best, is_noisy),
         study=study,
     )

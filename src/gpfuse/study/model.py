@@ -17,7 +17,7 @@ from gpfuse.estimators.training import train_encoded
 from gpfuse.kernels import Matern52
 from gpfuse.search.angles import with_angles
 from gpfuse.search.space import Params, Space
-from gpfuse.study.goal import Goal
+from gpfuse.study.goal import Goal, outputs_of
 from gpfuse.study.noise import KnownNoise
 from gpfuse.study.sources import Sources
 from gpfuse.study.trial import DONE, Trial
@@ -28,7 +28,7 @@ class StudyModel:
 
     def __init__(self, space: Space, goal: Goal, sources: Sources, noise: KnownNoise) -> None:
         self._space, self._goal, self._sources, self._noise = space, goal, sources, noise
-        self._latest: tuple[str, FittedModel] | None = None
+        self._latest: dict[tuple[str, ...], tuple[str, FittedModel]] = {}
 
     def encode(self, points: Sequence[Params]) -> Array:
         """X as the model takes it: the search's columns, with numbers in their own units."""
@@ -38,14 +38,22 @@ class StudyModel:
                 X[:, each.column] = [point[each.name] for point in points]
         return X
 
-    def of(self, trials: list[Trial]) -> FittedModel:
+    def of(self, trials: list[Trial], outputs: tuple[str, ...] = ()) -> FittedModel:
+        """Of the goal's quantities, or else of these outputs."""
         done = [trial for trial in trials if trial.state == DONE]
-        runs, latest = repr([(trial.params, trial.source, trial.outputs) for trial in done]), self._latest
+        runs, latest = repr([(trial.params, trial.source, trial.outputs) for trial in done]), self._latest.get(outputs)
         if latest is None or latest[0] != runs:
-            latest = self._latest = runs, self._fit(done)
+            latest = self._latest[outputs] = runs, self._fit(done, outputs)
         return latest[1]
 
-    def _fit(self, done: list[Trial]) -> FittedModel:
+    def _measured(self, done: list[Trial], outputs: tuple[str, ...]) -> tuple[list[str], Array, Array]:
+        """The names, and a column for each of the values and of their known variances."""
+        if outputs:
+            return list(outputs), outputs_of(done, outputs), np.tile(self._noise.of_outputs(outputs), (len(done), 1))
+        names, columns = [each.text for each in self._goal.quantities], self._goal.columns(self._goal.quantities)
+        return names, self._goal.scores(done)[:, columns], self._noise.variances(done)[:, columns]
+
+    def _fit(self, done: list[Trial], outputs: tuple[str, ...]) -> FittedModel:
         if not any(trial.source == self._sources.target for trial in done):
             raise InputError("No run on the target has finished yet.")
         X = self.encode([trial.params for trial in done])
@@ -54,8 +62,8 @@ class StudyModel:
         inputs = tuple(replace(each, low=low[each.column], high=high[each.column]) for each in self._space.inputs)
 
         options, y_std, source = Options(), None, None
-        columns = self._goal.columns(self._goal.quantities)
-        stds = np.sqrt(self._noise.variances(done)[:, columns])
+        names, y, variances = self._measured(done, outputs)
+        stds = np.sqrt(variances)
         if np.ptp(stds) == 0:
             options = replace(options, noise=float(stds[0, 0]))
         elif not np.isnan(stds).all():
@@ -64,6 +72,5 @@ class StudyModel:
             options, source = replace(options, target=self._sources.target), [trial.source for trial in done]
         if periods := self._space.periods:
             options = replace(options, kernel=with_angles(Matern52(), inputs, periods), hyperparameters="point")
-        y, names = self._goal.scores(done)[:, columns], [each.text for each in self._goal.quantities]
         y = y[:, 0] if len(names) == 1 else y
         return train_encoded(options, Encoder(inputs, has_names=True), X, y, names, source, y_std)

@@ -62,6 +62,18 @@ class KnownNoise:
                 table[done, column] = self._propagated(expression, values)
         return table
 
+    @property
+    def suits_outputs(self) -> bool:
+        """Whether the objective's outputs can be modelled without ignoring the noise that is stated for it."""
+        return not self._of_objective > 0 or self._goal.objective.sole_slope is not None
+
+    def of_outputs(self, names: Sequence[str]) -> Array:
+        """Their variances; NaN where they are not known. The objective's own noise passes to its outputs if it can."""
+        known, objective = dict(self._of_outputs), self._goal.objective
+        if self._of_objective == 0 or objective.sole_slope:
+            known = dict.fromkeys(objective.names, self._of_objective / (objective.sole_slope or 1.0)) | known
+        return np.array([known.get(name, math.nan) ** 2 for name in names])
+
     def _propagated(self, expression: Expression, values: dict[str, Array]) -> Array:
         """The delta method, with a whole deviation's step to each side so that it also holds at a kink."""
         centre = expression(values)

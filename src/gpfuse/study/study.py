@@ -15,9 +15,11 @@ from gpfuse.estimators.options import is_auto, one_of, seed_from
 from gpfuse.markup import html_table
 from gpfuse.search import acquisitions, learning
 from gpfuse.search.dimensions import is_usable_number, shown
+from gpfuse.search.outputs import Composition
 from gpfuse.search.planner import Planner
 from gpfuse.search.space import Params, Space
 from gpfuse.study import views
+from gpfuse.study.answers import noisy_answer
 from gpfuse.study.definition import Definition
 from gpfuse.study.dispatch import Dispatcher
 from gpfuse.study.goal import Constraints, Goal
@@ -146,6 +148,10 @@ class Study:
         robust = self.uncertainty.robust if self.uncertainty else None
         design_size = int(first_runs) if first_runs else None
         planner = Planner(self.space, self.acquisition, design_size, seed_from(random_state), robust, int(replicates))
+        objective = self.goal.objective if known_noise.suits_outputs else None
+        composition = Composition(self.space, objective, self.goal.sign, self.goal.limits)
+        if not composition.is_plain and not robust and self.goal.aim != "learn":
+            planner = dataclasses.replace(planner, composition=composition)
         definition = Definition(self.space, self.goal, self._sources)
         self._log = RunLog(path)
         definition.adopt(self._log)
@@ -435,7 +441,7 @@ class Study:
             The total cost, earlier runs included; without sources, the number of runs. If it is left out, only the
             runs that are queued or were interrupted are made.
         stop_at : float, optional
-            Stop once the best confirmed value is this good.
+            Stop once the best confirmed value is this good; under noise, once the model's whole 95% interval is.
         workers : int, optional
             How many runs to keep going, in local processes or on the executor. The default is 1, or the pool's size.
         executor : concurrent.futures.Executor, optional
@@ -445,7 +451,8 @@ class Study:
 
         Returns
         -------
-        `best`, or with uncertain inputs `predicted_best`. `stop_reason` says why it stopped.
+        `best`, or with uncertain inputs `predicted_best`. Under noise it is the most typical run at `predicted_best`,
+        or that prediction if the target has none there. `stop_reason` says why it stopped.
         """
         if budget is None and not self.has_waiting_runs:
             raise InputError(
@@ -460,6 +467,8 @@ class Study:
         if not isinstance(simulate, Simulator):
             simulate = Function(simulate, list(self._sources.given), self.goal.needs, self._log.path)
         Dispatcher(self.state, simulate, budget, stop_at, callback).run(workers, executor)
+        if (answer := noisy_answer(self.state, shown_only=True)) and answer.predicted:
+            return answer.runs[0] if answer.runs else answer.predicted
         return self.predicted_best if self.uncertainty else self.best
 
     @property
@@ -489,7 +498,8 @@ class Study:
     def best(self) -> Trial | None:
         """The best feasible run on the target within the space.
 
-        It is None if there is none yet, and always with uncertain inputs.
+        It is None if there is none yet, and always with uncertain inputs. Under noise it is partly luck, and
+        `predicted_best` is the answer.
         """
         return self.state.best()
 
@@ -498,7 +508,8 @@ class Study:
         """Of the points in the space that were run on any source, the one that `model()` favours on the target.
 
         It has `params`, `value` and `std`. With uncertain inputs, those are the other inputs and the statistic's
-        estimate. It is None until two runs have finished on the target.
+        estimate. It is None until two runs have finished on the target. Where an expression is better predicted from
+        its outputs, it comes from the default model of those.
         """
         return self.state.predicted_best(self.trials)
 

@@ -11,6 +11,7 @@ from gpfuse.errors import InputError
 from gpfuse.intervals import Z95
 from gpfuse.search.dimensions import Category, Integer
 from gpfuse.search.space import Params, Space
+from gpfuse.study.answers import NoisyAnswer, noisy_answer
 from gpfuse.study.goal import Goal
 from gpfuse.study.state import StudyState
 from gpfuse.study.trial import DONE, FAILED, PENDING, WITHDRAWN, Prediction, Revision, Trial
@@ -155,7 +156,22 @@ def spent_text(state: StudyState, budget: float | None) -> str:
     return f"{state.spent():.6g}" + (f" of {budget:g}" if budget else "")
 
 
+def _noisy_answer(state: StudyState, answer: NoisyAnswer) -> list[tuple[str, str]]:
+    if (predicted := answer.predicted) is None:
+        rows = [("Best", f"none yet: {answer.obstacle}")]
+    else:
+        rows = [("Best", f"{state.quantity} = {with_interval(predicted)}, by the model, as {answer.cause}")]
+        rows.append(("", show_values(state.space.applying(predicted.params))))
+        rows += [("", f"{name} = {with_interval(each)}") for name, each in answer.outputs.items()]
+        rows += [("", remark) for remark in answer.remarks]
+    if (best := state.best()) and not answer.is_only(best):
+        rows.append(("Best run", f"{state.quantity} = {best.value:.6g} in trial {best.number}, which may be luck"))
+    return rows
+
+
 def _answer(state: StudyState, trials: list[Trial]) -> list[tuple[str, str]]:
+    if answer := noisy_answer(state):
+        return _noisy_answer(state, answer)
     rows = []
     if state.uncertainty:
         rows.append(("Uncertain", f"{', '.join(state.uncertainty.names)}; no single run confirms the answer"))
