@@ -64,7 +64,7 @@ def test_order_finds_one_value_among_many_and_hands_it_out_as_given():
     ],
 )
 def test_steps_print_cleanly_and_run_out(kind, texts):
-    study = Study({"x": kind})
+    study = Study({"x": kind}, noise=0)
     study.run(lambda p: p["x"], 9)
     assert " ".join(map(repr, sorted(trial.params["x"] for trial in study.trials))) == texts
     assert study.stop_reason == "space exhausted"
@@ -151,10 +151,11 @@ def test_every_run_meets_mixed_constraints(inputs, rules):
         assert (margin(points) >= 0).all()
 
 
-def test_a_noisy_search_on_steps_goes_on_and_repeats_no_point():
+def test_a_noisy_search_on_steps_repeats_points_exactly_or_not_at_all():
     study, rng = Study(**shares(4, step=0.05)), np.random.default_rng(0)
     study.run(lambda p: (p["s0"] - 0.4) ** 2 + p["s1"] + 0.1 * rng.standard_normal(), 40)
-    assert len(asked(study).drop_duplicates()) == 40
+    points = asked(study).drop_duplicates()
+    assert len(study.trials) == 40 > len(points) == len(points.round(6).drop_duplicates())
 
 
 def test_shares_as_they_were_weighed_may_be_the_answer():
@@ -173,7 +174,7 @@ COOLED = {
 
 
 def test_an_input_is_varied_only_where_it_applies():
-    study = Study(COOLED)
+    study = Study(COOLED, noise=0)
     study.run(lambda p: p["fins"] + p["stages"], 30)
     assert len(study.trials) == 1 + 3 + 1 + 2 and study.stop_reason == "space exhausted"
     assert study.runs[["fins", "pump", "stages"]].count().tolist() == [3, 3, 2]

@@ -120,8 +120,12 @@ class ComposedPosterior(Posterior):
     def domain(self) -> Domain:
         return Domain(self.inputs, float(self.data.y.var()) or 1.0)
 
+    @property
+    def terms(self) -> list[Posterior | Setting]:
+        return [*(part.posterior for part in self.parts), *self.settings]
+
     def term_moments(self, points: Points) -> Array:
-        return np.array([each.predict(points) for each in (*(part.posterior for part in self.parts), *self.settings)])
+        return np.array([each.predict(points) for each in self.terms])
 
     def _value(self, terms: Sequence[Array]) -> Array:
         outputs = [part.output(term) for part, term in zip(self.parts, terms, strict=False)]
@@ -225,8 +229,7 @@ class _ByTerm(ComposedPosterior):
 
     @property
     def components(self) -> tuple[Sequence[Any], Array]:
-        terms = [*(part.posterior for part in self.parts), *self.settings]
-        return terms, np.ones(len(terms))
+        return self.terms, np.ones(len(self.terms))
 
 
 class ComposedFactor(Factor):

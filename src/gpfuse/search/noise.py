@@ -6,6 +6,7 @@ stated or repeats differ, and only *suspected* where no more than a model speaks
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,14 +16,17 @@ from gpfuse.fitting import ModelSpec
 from gpfuse.kernels import Prior, White
 from gpfuse.search.angles import PeriodicSpec
 from gpfuse.search.history import History
-from gpfuse.search.models import QuickSpec
-from gpfuse.search.outputs import OutputHistory
+from gpfuse.search.models import SearchModels
 from gpfuse.solvers import Posterior
 
 # Over the values' typical distance from their median: noise that is only a solver's rounding.
 _ROUNDING_NOISE = 1e-5
-# A model has found noise if that is this share of its values' standard deviation, and gains this much log evidence.
-_LEAST_FOUND_NOISE, _LEAST_EVIDENCE = 3e-3, 1.0
+# A model has found noise if that is this share of its values' standard deviation.
+_LEAST_FOUND_NOISE = 3e-3
+# In log evidence. Smooth exact functions often gain less than this from noise, and hardly ever more.
+_CLEAR_EVIDENCE = 1.0
+# The best point lies on a constraint's edge, where it is feasible by a toss. An answer should be safer, if any is.
+SAFE_ODDS = 0.9
 
 
 def _measured(history: History) -> Iterator[tuple[Array, Array]]:
@@ -58,24 +62,6 @@ def has_found_noise(posterior: Posterior) -> bool:
     return bool(posterior.noise(point)[0] > _LEAST_FOUND_NOISE**2 * posterior.domain.output_variance)
 
 
-def suspects_noise(spec: QuickSpec, history: History) -> bool:
-    """Whether the target's runs are more probable with noise than without, where nothing has shown which is so."""
-    history, spec = history.take(history.done & history.of(history.target)), replace(spec, is_table=False)
-    verdicts = zip(_measured(history), shown_noise(history), strict=True)
-    columns = [values for (values, _), shown in verdicts if shown is None]
-    if columns and isinstance(history, OutputHistory):  # an expression's kink can hide it, or pass for it
-        columns += [values for values in history.outputs.T if np.isfinite(values).all()]
-    unknown = np.full((len(history), 1), np.nan)
-    for values in columns:
-        alone = replace(history, values=values, margins=unknown[:, :0], variances=unknown)
-        noisy = spec.fitted(alone, 0)
-        if has_found_noise(noisy.posterior):
-            exact = spec.fitted(replace(alone, variances=np.zeros_like(unknown)), 0)
-            if noisy.evidence > exact.evidence + _LEAST_EVIDENCE:
-                return True
-    return False
-
-
 @dataclass(frozen=True)
 class RepeatSpec(PeriodicSpec):
     """Repeats that differ say how large the noise is. A table's candidates are otherwise taken to have none."""
@@ -87,3 +73,64 @@ class RepeatSpec(PeriodicSpec):
             return spec
         sources = tuple(replace(each, noise=White(Prior(scatter, 1.0))) for each in spec.sources)
         return replace(spec, sources=sources, may_take_logarithm=False)
+
+
+@dataclass(frozen=True, eq=False)
+class NoisyModels(SearchModels):
+    """The search's models, where the runs may be noisy. For exact runs they are the same."""
+
+    def _untested(self) -> list[Array]:
+        """The values of each quantity of which it is unknown whether it is noisy."""
+        verdicts = zip(_measured(self.history), shown_noise(self.history), strict=True)
+        return [values for (values, _), shown in verdicts if shown is None]
+
+    @cached_property
+    def _log_odds_of_noise(self) -> float:
+        """The most evidence that the target's runs gain from noise in any one quantity."""
+        rows = self.history.done & self.history.of(self.history.target)
+        history, spec = self.history.take(rows), replace(self.spec, is_table=False)
+        unknown, odds = np.full((len(history), 1), np.nan), -np.inf
+        for values in self._untested():
+            alone = replace(history, values=values[rows], margins=unknown[:, :0], variances=unknown)
+            noisy = spec.fitted(alone, 0)
+            if has_found_noise(noisy.posterior):
+                exact = spec.fitted(replace(alone, variances=np.zeros_like(unknown)), 0)
+                odds = max(odds, noisy.evidence - exact.evidence)
+        return odds
+
+    @property
+    def looks_noisy(self) -> bool:
+        """Whether the runs are clearly more probable with noise, where nothing has shown if there is any."""
+        return self._log_odds_of_noise > _CLEAR_EVIDENCE
+
+    @property
+    def may_be_noisy(self) -> bool:
+        """Whether they are not clearly less so."""
+        return self._log_odds_of_noise > -_CLEAR_EVIDENCE
+
+    @property
+    def is_noisy(self) -> bool:
+        return any(shown_noise(self.history)) or self.looks_noisy
+
+    def may_be_best(self, history: History) -> np.ndarray:
+        """A run may meet a noisy constraint by luck, or miss it so; then the models decide."""
+        if not self.history.margins.shape[1] or not any(shown_noise(self.history)[1:]):
+            return super().may_be_best(history)
+        rows = history.done & history.inside
+        odds = self.feasibility(history.X[rows])
+        rows[rows] = odds >= SAFE_ODDS if (odds >= SAFE_ODDS).any() else odds > 0.5
+        return rows
+
+    @cached_property
+    def believer(self) -> Posterior:
+        """An unfinished repeat keeps its noise, so that a batch may have several of one point."""
+        history, posterior = self.history, self.objective.posterior
+        rows = ~history.done & self._on_useful_sources
+        is_repeat = ~history.failed[rows] & history.of(history.target)[rows]
+        if is_repeat.any():
+            finished = history.X[history.done & history.of(history.target)]
+            is_repeat &= np.isin(point_keys(history.X[rows]), point_keys(finished))
+        if not is_repeat.any():
+            return super().believer
+        points = history.points(rows).changed(known_variance=np.where(is_repeat, np.nan, 0.0))
+        return posterior.condition(points.measured(posterior.predict_mean(points)))

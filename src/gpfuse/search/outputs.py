@@ -26,7 +26,7 @@ from gpfuse.search.composite import (
 )
 from gpfuse.search.expressions import Expression
 from gpfuse.search.history import History
-from gpfuse.search.models import SearchModels
+from gpfuse.search.noise import NoisyModels
 from gpfuse.search.space import Space
 from gpfuse.solvers import Posterior
 from gpfuse.solvers.transformed import IDENTITY
@@ -141,12 +141,18 @@ def _resolution(values: Array, level: float) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class ComposedModels(SearchModels):
+class ComposedModels(NoisyModels):
     """Each output is fitted once, however many formulas read it."""
 
     history: OutputHistory
     composition: Composition
     _parts: dict[str, Part] = field(default_factory=dict, init=False)
+
+    def _untested(self) -> list[Array]:
+        """With the outputs, since an expression's kink can hide their noise."""
+        columns = super()._untested()
+        outputs = [each for each in self.history.outputs.T if np.isfinite(each[self.history.done]).all()]
+        return columns + outputs if columns else []
 
     def _fit_values(self, values: Array, variances: Array) -> FitResult:
         """As a constraint is fitted, which is in its own units."""
@@ -154,10 +160,10 @@ class ComposedModels(SearchModels):
 
     def _has_pole(self, name: str) -> bool:
         """Whether some formula divides by this output, or the like. Its draws must then stay clear of zero."""
-        history = self.history.take(self.history.done)
-        named = dict(zip(self.composition.outputs, history.outputs.T, strict=True)) | {name: np.zeros(len(history))}
+        X, outputs = self.history.X[self.history.done], self.history.outputs[self.history.done]
+        named = dict(zip(self.composition.outputs, outputs.T, strict=True)) | {name: np.zeros(len(X))}
         for formula in self.composition.formulas:
-            inputs = [self.composition.space.values(history.X, each) for each in formula.inputs]
+            inputs = [self.composition.space.values(X, each) for each in formula.inputs]
             if not np.isfinite(formula([*(named[each] for each in formula.outputs), *inputs])).all():
                 return True
         return False

@@ -7,17 +7,17 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import canonical_order
-from gpfuse.search import candidates, learning, repeats
+from gpfuse.search import candidates, learning
 from gpfuse.search.acquisitions import Utility
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.models import SearchModels
-from gpfuse.search.noise import RepeatSpec
+from gpfuse.search.noise import NoisyModels, RepeatSpec
 from gpfuse.search.optimiser import Optimiser
 from gpfuse.search.outputs import ComposedModels, Composition, OutputHistory
+from gpfuse.search.repeats import Repeater
 from gpfuse.search.robust import Robust
 from gpfuse.search.space import Space
 
-_NB = Optimiser._near_the_best
 _ROUNDING = 1e-9
 # The target's first design takes at most one in so many of the runs, and this many while a cheap source helps.
 _RUNS_PER_FIRST_RUN, _FIRST_RUNS_WITH_HELP = 3, 3
@@ -77,10 +77,8 @@ class Planner:
                 if self.space.fixed:
                     history = self._among_the_fixed(history)
                     models = replace(models, history=self._among_the_fixed(models.history))
-                from gpfuse.search.noise import shown_noise
-                Optimiser._near_the_best = (lambda *a: None) if "g" in repeats.V and any(shown_noise(history)) else _NB
                 proposal = Optimiser(self.space, self.acquisition, history, rng).propose(models, affordable, left)
-                proposal = repeats.new_or_repeated(self.space, models, proposal, not left, rng, left < 0.15)
+                proposal = Repeater(self.space, self.acquisition, models, history, rng).review(proposal, not left)
         if proposal is None:
             raise NothingToRun("space exhausted")
         return proposal
@@ -92,7 +90,7 @@ class Planner:
             return history
         return replace(history, inside=history.inside & has_them)
 
-    def models(self, history: History, rng: np.random.Generator, may_take_logarithm: bool = False) -> SearchModels:
+    def models(self, history: History, rng: np.random.Generator, may_take_logarithm: bool = False) -> NoisyModels:
         """Of a long history they see the best runs, the unfinished ones and a sample of the rest."""
         if len(history) > _MOST_MODELLED_RUNS:
             rank = np.argsort(np.argsort(np.nan_to_num(history.values, nan=-np.inf)))
@@ -102,7 +100,7 @@ class Planner:
         spec = RepeatSpec(space.inputs, space.table is not None, may_take_logarithm, self.seed, space.angles)
         if self.composition and isinstance(history, OutputHistory):
             return ComposedModels(spec, history, self.composition)
-        return SearchModels(spec, history)
+        return NoisyModels(spec, history)
 
     def _design_sizes(self, costs: Array, budget: float) -> list[int]:
         """For each source. The cheap ones get a broad look at a small share of what the target's design costs."""

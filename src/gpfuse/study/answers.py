@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from gpfuse.intervals import Z95
-from gpfuse.search.noise import shown_noise, suspects_noise
-from gpfuse.study.state import SAFE_ODDS, StudyState
+from gpfuse.search.noise import SAFE_ODDS, shown_noise
+from gpfuse.study.state import StudyState
 from gpfuse.study.trial import DONE, Prediction, Trial
 
 
@@ -57,7 +57,7 @@ def noisy_answer(state: StudyState, shown_only: bool = False) -> NoisyAnswer | N
     if not (is_shown := any(shown_noise(state.history(trials)))) and shown_only:
         return None
     models = state.search_models(trials)
-    if not is_shown and (models is None or not suspects_noise(models.spec, models.history)):
+    if not is_shown and (models is None or not models.looks_noisy):
         return None
     if models is None or (predicted := state.predicted_best(trials, models)) is None:
         obstacle = "no point that was run is likely to meet the constraints"

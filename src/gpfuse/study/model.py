@@ -9,18 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from gpfuse.arrays import Array
-from gpfuse.data import Encoder
+from gpfuse.data import Encoder, Points
 from gpfuse.errors import InputError
 from gpfuse.estimators.fitted import FittedModel
 from gpfuse.estimators.options import Options
 from gpfuse.estimators.training import train_encoded
 from gpfuse.kernels import Matern52
 from gpfuse.search.angles import with_angles
+from gpfuse.search.composite import ComposedPosterior, Part
 from gpfuse.search.space import Params, Space
 from gpfuse.study.goal import Goal, outputs_of
 from gpfuse.study.noise import KnownNoise
 from gpfuse.study.sources import Sources
-from gpfuse.study.trial import DONE, Trial
+from gpfuse.study.trial import DONE, Prediction, Trial
 
 
 class StudyModel:
@@ -45,6 +46,23 @@ class StudyModel:
         if latest is None or latest[0] != runs:
             latest = self._latest[outputs] = runs, self._fit(done, outputs)
         return latest[1]
+
+    def outputs_at(self, trials: list[Trial], outputs: tuple[str, ...], params: Params) -> dict[str, Prediction]:
+        model = self.of(trials, outputs)
+        point = Points.at(self.encode([params]), model.target)
+        moments = [each.posterior.predict(point)[:, 0].tolist() for each in model.outputs]
+        return {name: Prediction(params, mean, var**0.5) for name, (mean, var) in zip(outputs, moments, strict=True)}
+
+    def best_by_outputs(self, trials: list[Trial], composed: ComposedPosterior, points: list[Params]) -> Prediction:
+        """The search's formula, applied to this model of its outputs."""
+        model = self.of(trials, composed.formula.outputs)
+        composed = replace(composed, parts=tuple(Part(each.posterior, ()) for each in model.outputs))
+        in_own_units, on_cube = Points.at(self.encode(points), model.target), self._space.encode_points(points)
+        terms = [part.posterior.predict(in_own_units) for part in composed.parts]
+        terms += [each.predict(Points.at(on_cube)) for each in composed.settings]
+        means, variances = composed.moments_from(np.array(terms))
+        best = int(means.argmin())
+        return Prediction(dict(points[best]), float(self._goal.sign * means[best]), float(variances[best] ** 0.5))
 
     def _measured(self, done: list[Trial], outputs: tuple[str, ...]) -> tuple[list[str], Array, Array]:
         """The names, and a column for each of the values and of their known variances."""

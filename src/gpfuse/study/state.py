@@ -14,13 +14,12 @@ from gpfuse.arrays import Array
 from gpfuse.data import Points
 from gpfuse.errors import InputError
 from gpfuse.search import candidates
-from gpfuse.search.composite import ComposedPosterior, Part
+from gpfuse.search.composite import ComposedPosterior
 from gpfuse.search.dimensions import is_usable_number, shown
 from gpfuse.search.expressions import Expression
 from gpfuse.search.history import History, Proposal
-from gpfuse.search.models import SearchModels
-from gpfuse.search.noise import shown_noise
-from gpfuse.search.outputs import OutputHistory
+from gpfuse.search.noise import NoisyModels
+from gpfuse.search.outputs import ComposedModels, OutputHistory
 from gpfuse.search.planner import NothingToRun, Planner, can_pay
 from gpfuse.search.space import Params, Space
 from gpfuse.study.divergence import screened
@@ -34,8 +33,6 @@ from gpfuse.study.trial import CORRECTED, DONE, FAILED, MOVED, PENDING, TOLD_AGA
 from gpfuse.study.uncertainty import Uncertainty
 
 _POINTS_NEAR_THE_CENTRE = 256
-# The best point lies on a constraint's edge, where it is feasible by a toss. An answer should be safer, if any is.
-SAFE_ODDS = 0.9
 
 
 def _has_same_result(one: Trial, other: Trial) -> bool:
@@ -44,8 +41,12 @@ def _has_same_result(one: Trial, other: Trial) -> bool:
     return first == second
 
 
-def _prediction(params: Params, moments: Array) -> Prediction:
-    return Prediction(dict(params), float(moments[0]), float(moments[1] ** 0.5))
+def _composed(models: NoisyModels) -> ComposedPosterior | None:
+    """The search's model of a noisy objective, if that works it out from its outputs."""
+    if not isinstance(models, ComposedModels) or models.composition.objective is None or not models.is_noisy:
+        return None
+    posterior = models.objective.posterior
+    return posterior if isinstance(posterior, ComposedPosterior) else None
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ class StudyState:
         if (composition := self.planner.composition) is None:
             return history
         variances = np.tile(self.noise.of_outputs(composition.outputs), (len(trials), 1))
-        return OutputHistory(**vars(history), outputs=outputs_of(trials, composition.outputs), output_variances=variances)
+        outputs = outputs_of(trials, composition.outputs)
+        return OutputHistory(**vars(history), outputs=outputs, output_variances=variances)
 
     def fixing(self, fixed: Params | None) -> "StudyState":
         """The same study, for proposals that have these values of some inputs."""
@@ -275,59 +277,35 @@ class StudyState:
         rows = np.flatnonzero(history.feasible & history.of(history.target))
         return trials[rows[history.values[rows].argmin()]] if len(rows) else None
 
-    def search_models(self, trials: list[Trial]) -> SearchModels | None:
+    def search_models(self, trials: list[Trial]) -> NoisyModels | None:
         """None until two runs have finished on the target, and any one within the space."""
         history = self.history(trials)
         if (history.done & history.of(history.target)).sum() < 2 or not (history.done & history.inside).any():
             return None
         return self.planner.models(history, np.random.default_rng(self.planner.seed))
 
-    def _may_be_best(self, trials: list[Trial], models: SearchModels) -> list[Params]:
-        """A run may meet a noisy constraint by luck, or miss it so; then the models decide."""
-        history = self.history(trials)
-        if any(shown_noise(history)[1:]):
-            rows = history.done & history.inside
-            odds = models.feasibility(history.X[rows])
-            rows[rows] = odds >= SAFE_ODDS if odds.max() >= SAFE_ODDS else odds > 0.5
-        else:
-            rows = models.may_be_best(history)
-        return [trial.params for trial in compress(trials, rows)]
+    def predicted_best(self, trials: list[Trial], models: NoisyModels | None = None) -> Prediction | None:
+        """Of these trials' points in the space, the one that the study's model expects to be best on the target.
 
-    def _composed(self, models: SearchModels) -> ComposedPosterior | None:
-        """The search's model of the objective, if that works it out from its outputs."""
-        if self.planner.composition is None or self.planner.composition.objective is None:
+        `models` saves fitting the `search_models` of these trials again.
+        """
+        if (models := models or self.search_models(trials)) is None:
             return None
-        posterior = models.objective.posterior
-        return posterior if isinstance(posterior, ComposedPosterior) else None
-
-    def _by_outputs(self, trials: list[Trial], composed: ComposedPosterior, points: list[Params]) -> Array:
-        """The objective's moments, from the study's model of its outputs."""
-        model, X = self.model.of(trials, composed.formula.outputs), self.space.encode_points(points)
-        composed = replace(composed, parts=tuple(Part(each.posterior, ()) for each in model.outputs))
-        terms = [part.posterior.predict(Points.at(self.model.encode(points), model.target)) for part in composed.parts]
-        mean, variance = composed.moments_from(np.array(terms + [each.predict(Points.at(X)) for each in composed.settings]))
-        return np.array([self.goal.sign * mean, variance])
-
-    def predicted_outputs(self, trials: list[Trial], models: SearchModels, params: Params) -> dict[str, Prediction]:
-        """Those from which `predicted_best` works out the objective, if it does."""
-        if (composed := self._composed(models)) is None:
-            return {}
-        model = self.model.of(trials, composed.formula.outputs)
-        point = Points.at(self.model.encode([params]), model.target)
-        return {each.name: _prediction(params, each.posterior.predict(point)[:, 0]) for each in model.outputs}
-
-    def predicted_best(self, trials: list[Trial], models: SearchModels | None = None) -> Prediction | None:
-        """Of these trials' points in the space, the one that the study's model expects to be best on the target."""
-        if (models := models or self.search_models(trials)) is None or not (points := self._may_be_best(trials, models)):
+        points = [trial.params for trial in compress(trials, models.may_be_best(self.history(trials)))]
+        if not points:
             return None
-        if composed := self._composed(models):
-            moments = self._by_outputs(trials, composed, points)
-            best = int(np.argmin(self.goal.sign * moments[0]))
-            return _prediction(points[best], moments[:, best])
+        if composed := _composed(models):
+            return self.model.best_by_outputs(trials, composed, points)
         model = self.model.of(trials)
         if self.uncertainty:
             return self.uncertainty.best(model, points)
         encoded = Points.at(self.model.encode(points), model.target)
         posterior = model.outputs[0].posterior
         best = int(np.argmin(self.goal.sign * posterior.predict_mean(encoded)))
-        return _prediction(points[best], posterior.predict(encoded.take(slice(best, best + 1)))[:, 0])
+        [mean], [variance] = posterior.predict(encoded.take(slice(best, best + 1)))
+        return Prediction(dict(points[best]), float(mean), float(variance**0.5))
+
+    def predicted_outputs(self, trials: list[Trial], models: NoisyModels, params: Params) -> dict[str, Prediction]:
+        """Those from which `predicted_best` works out the objective, if it does."""
+        composed = _composed(models)
+        return self.model.outputs_at(trials, composed.formula.outputs, params) if composed else {}
