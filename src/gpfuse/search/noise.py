@@ -21,8 +21,8 @@ from gpfuse.solvers import Posterior
 
 # Over the values' typical distance from their median: noise that is only a solver's rounding.
 _ROUNDING_NOISE = 1e-5
-# A model has found noise if that is this share of its values' standard deviation.
-_LEAST_FOUND_NOISE = 3e-3
+# As shares of the values' standard deviation: the least noise that a model is said to find, and one that would matter.
+_LEAST_FOUND_NOISE, _TELLING_NOISE = 3e-3, 0.1
 # In log evidence. Smooth exact functions often gain less than this from noise, and hardly ever more.
 _CLEAR_EVIDENCE = 1.0
 # The best point lies on a constraint's edge, where it is feasible by a toss. An answer should be safer, if any is.
@@ -84,29 +84,26 @@ class NoisyModels(SearchModels):
         verdicts = zip(_measured(self.history), shown_noise(self.history), strict=True)
         return [values for (values, _), shown in verdicts if shown is None]
 
-    @cached_property
-    def _log_odds_of_noise(self) -> float:
-        """The most evidence that the target's runs gain from noise in any one quantity."""
+    def _gains_from_noise(self, share: float) -> Iterator[float]:
+        """In log evidence on the target, for each untested quantity. The noise's `share` of it is learned if NaN."""
         rows = self.history.done & self.history.of(self.history.target)
         history, spec = self.history.take(rows), replace(self.spec, is_table=False)
-        unknown, odds = np.full((len(history), 1), np.nan), -np.inf
+        zeros = np.zeros((len(history), 1))
         for values in self._untested():
-            alone = replace(history, values=values[rows], margins=unknown[:, :0], variances=unknown)
-            noisy = spec.fitted(alone, 0)
+            exact = replace(history, values=values[rows], margins=zeros[:, :0], variances=zeros)
+            noisy = spec.fitted(replace(exact, variances=zeros + share**2 * exact.values.var()), 0)
             if has_found_noise(noisy.posterior):
-                exact = spec.fitted(replace(alone, variances=np.zeros_like(unknown)), 0)
-                odds = max(odds, noisy.evidence - exact.evidence)
-        return odds
+                yield noisy.evidence - spec.fitted(exact, 0).evidence
 
-    @property
+    @cached_property
     def looks_noisy(self) -> bool:
         """Whether the runs are clearly more probable with noise, where nothing has shown if there is any."""
-        return self._log_odds_of_noise > _CLEAR_EVIDENCE
+        return any(gain > _CLEAR_EVIDENCE for gain in self._gains_from_noise(np.nan))
 
     @property
     def may_be_noisy(self) -> bool:
-        """Whether they are not clearly less so."""
-        return self._log_odds_of_noise > -_CLEAR_EVIDENCE
+        """Whether they fail to rule out a noise that would matter."""
+        return any(gain > -_CLEAR_EVIDENCE for gain in self._gains_from_noise(_TELLING_NOISE)) or self.looks_noisy
 
     @property
     def is_noisy(self) -> bool:

@@ -28,12 +28,6 @@ _SCATTERED, _NEARBY, _CENTRES, _REACH = 300, 500, 3, 0.3
 _JITTER = 1e-12
 
 
-def _cannot_show_noise(history: History) -> bool:
-    """Whether even a linear model passes through every run, as with one run of each choice of a category."""
-    X = history.X[history.done & history.of(history.target)]
-    return 1 < len(X) == np.linalg.matrix_rank(np.c_[X, np.ones(len(X))])
-
-
 @dataclass(frozen=True, eq=False)
 class Repeater:
     """Reviews one proposal."""
@@ -68,7 +62,7 @@ class Repeater:
     def _is_worth_a_check(self, new: Proposal | None, is_last: bool) -> bool:
         models, runs = self.models, self.history.of(self.history.target).sum()
         if new is None:
-            return _cannot_show_noise(self.history) or models.may_be_noisy
+            return models.may_be_noisy
         if not is_last and runs % _LOOK_EVERY != 1:  # a turn for a global step, which has fitted these models
             return False
         if models.spec.is_table:
