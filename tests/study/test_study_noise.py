@@ -105,7 +105,7 @@ def test_a_lab_repeats_its_recipes(command, option):
     status, page = work_through(command, measure, [8] * 6)
     assert "recipe = F" in status and "may be luck" in status and "confirmed by" not in status + page
     runs = gf.open_study("lab.toml").runs
-    assert len(runs) > 40 and runs.recipe.value_counts().idxmax() == "F"
+    assert len(runs) > 40 and set(runs.recipe.value_counts().index[:2]) == {"F", "H"}
 
 
 def test_a_noisy_constraint_is_not_met_by_luck():

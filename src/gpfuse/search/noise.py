@@ -87,8 +87,9 @@ class NoisyModels(SearchModels):
     def _gains_from_noise(self, share: float) -> Iterator[float]:
         """In log evidence on the target, for each untested quantity. The noise's `share` of it is learned if NaN."""
         rows = self.history.done & self.history.of(self.history.target)
-        history, spec = self.history.take(rows), replace(self.spec, is_table=False)
-        zeros = np.zeros((len(history), 1))
+        history, zeros = self.history.take(rows), np.zeros((rows.sum(), 1))
+        # A stated noise rules out the logarithm, so the exact model must then do without it too.
+        spec = replace(self.spec, is_table=False, may_take_logarithm=bool(np.isnan(share)))
         for values in self._untested():
             exact = replace(history, values=values[rows], margins=zeros[:, :0], variances=zeros)
             noisy = spec.fitted(replace(exact, variances=zeros + share**2 * exact.values.var()), 0)

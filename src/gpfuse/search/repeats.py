@@ -12,7 +12,7 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.numerics.threads import threads_for
 from gpfuse.search import candidates
-from gpfuse.search.acquisitions import Acquisition, Utility
+from gpfuse.search.acquisitions import Acquisition, Utility, log_expected_improvement
 from gpfuse.search.failures import success_odds
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.noise import SAFE_ODDS, NoisyModels, has_found_noise, shown_noise
@@ -82,7 +82,15 @@ class Repeater:
         posterior, points = self.models.believer, self.models.on_target(X)
         variance = posterior.predict(points)[1] + _JITTER * posterior.domain.output_variance
         noise = posterior.noise(points)
-        return np.log(variance / (variance + noise + np.sqrt(noise * (variance + noise))))
+        discounts = np.log(variance / (variance + noise + np.sqrt(noise * (variance + noise))))
+        # Another run of the leader changes the answer only if it falls behind the runner-up (Frazier et al. 2008).
+        leaders, means = self.models.leaders.X, self.models.leaders.means
+        if len(leaders) and len(rivals := means[(leaders != leaders[0]).any(axis=1)]):
+            rows = (X == leaders[0]).all(axis=1)
+            stds = np.sqrt(variance[rows])
+            behind, level = (log_expected_improvement(mean, stds, means[0])[0] for mean in (rivals[0], means[0]))
+            discounts[rows] += behind - level
+        return discounts
 
     def _new_points(self) -> Array:
         space, history = self.space, self.history
