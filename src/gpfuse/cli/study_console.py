@@ -55,13 +55,13 @@ class _Standing:
         line = f"spent {spent_text(self._study.state, self._budget)}"
         if self._study.goal.aim == "learn":
             return line
-        best = self._study.best
+        best, is_noisy = self._study.best, any(shown_noise(self._study.state.history(self._study.trials)))
         if time.monotonic() >= self._next_prediction:
             self._predict()
             self._best_when_predicted = best
-        elif best != self._best_when_predicted:  # it would contradict the new best
+        elif best != self._best_when_predicted and not is_noisy:  # it would contradict the new best
             self._prediction = ""
-        if best and any(shown_noise(self._study.state.history(self._study.trials))):
+        if best and is_noisy:
             return f"{line}{self._prediction}, luckiest run {best.value:.6g}"
         if best:
             line += f", best {best.value:.6g}"

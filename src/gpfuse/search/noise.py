@@ -79,6 +79,10 @@ class RepeatSpec(PeriodicSpec):
 class NoisyModels(SearchModels):
     """The search's models, where the runs may be noisy. For exact runs they are the same."""
 
+    @property
+    def posteriors(self) -> list[Posterior]:
+        return [self.objective.posterior, *(each.posterior for each in self.constraints)]
+
     def _untested(self) -> list[Array]:
         """The values of each quantity of which it is unknown whether it is noisy."""
         verdicts = zip(_measured(self.history), shown_noise(self.history), strict=True)

@@ -149,10 +149,13 @@ class ComposedModels(NoisyModels):
     _parts: dict[str, Part] = field(default_factory=dict, init=False)
 
     def _untested(self) -> list[Array]:
-        """With the outputs, since an expression's kink can hide their noise."""
-        columns = super()._untested()
-        outputs = [each for each in self.history.outputs.T if np.isfinite(each[self.history.done]).all()]
-        return columns + outputs if columns else []
+        """With the outputs that are modelled, since an expression's kink can hide their noise."""
+        if not (columns := super()._untested()):
+            return []
+        used = {
+            name for each in self.posteriors if isinstance(each, ComposedPosterior) for name in each.formula.outputs
+        }
+        return columns + [self.history.outputs[:, self.composition.outputs.index(name)] for name in sorted(used)]
 
     def _fit_values(self, values: Array, variances: Array) -> FitResult:
         """As a constraint is fitted, which is in its own units."""

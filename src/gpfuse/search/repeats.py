@@ -20,8 +20,8 @@ from gpfuse.search.space import Space, distinct
 
 # Looking for noise may take two more fits, so it is done once in so many runs.
 _LOOK_EVERY = 6
-# Among candidates no run comes close enough to another to reveal noise. After so many, a check costs little.
-_RUNS_BEFORE_A_CHECK = 20
+# With fewer runs for each input than this, noise can hardly be seen. After so many in all, a check costs little.
+_RUNS_PER_INPUT, _AMPLE_RUNS = 4, 20
 # New points that compete: over the whole space, and around so many leaders to this distance on the unit cube.
 _SCATTERED, _NEARBY, _CENTRES, _REACH = 300, 500, 3, 0.3
 # As a share of the objective's variance: what stands in for zero.
@@ -44,11 +44,11 @@ class Repeater:
         target = self.history.target
         if new is not None and new.source != target:
             return new
-        with threads_for(len(self.history)):
-            if any(shown := shown_noise(self.history)):
+        if any(shown := shown_noise(self.history)):
+            with threads_for(len(self.history)):
                 point = self._under_noise(new, is_last)
-            else:
-                point = self._check() if None in shown and self._is_worth_a_check(new, is_last) else None
+        else:
+            point = self._check() if None in shown and self._is_worth_a_check(new, is_last) else None
         return new if point is None else Proposal(point, target)
 
     def _repeatable(self) -> np.ndarray:
@@ -63,12 +63,13 @@ class Repeater:
         models, runs = self.models, self.history.of(self.history.target).sum()
         if new is None:
             return models.may_be_noisy
-        if not is_last and runs % _LOOK_EVERY != 1:  # a turn for a global step, which has fitted these models
+        # The turns are those of global steps, which have fitted these models.
+        is_turn = runs % _LOOK_EVERY == 1 and runs >= min(_RUNS_PER_INPUT * len(self.space.inputs), _AMPLE_RUNS)
+        if not is_turn and not is_last:
             return False
-        if models.spec.is_table:
-            return models.may_be_noisy if runs >= _RUNS_BEFORE_A_CHECK else models.looks_noisy
-        posteriors = models.objective.posterior, *(each.posterior for each in models.constraints)
-        return any(map(has_found_noise, posteriors)) and models.looks_noisy
+        if models.spec.is_table:  # no candidate need lie close enough to another to reveal noise
+            return models.may_be_noisy if runs >= _AMPLE_RUNS else models.looks_noisy
+        return any(map(has_found_noise, models.posteriors)) and models.looks_noisy
 
     def _check(self) -> Array | None:
         """The best run's point; None if a repeat is under way, or has been tried."""

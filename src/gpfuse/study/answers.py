@@ -32,7 +32,7 @@ class NoisyAnswer(NamedTuple):
 
     @property
     def remarks(self) -> list[str]:
-        """On the constraints, and on what was measured there."""
+        """On the constraints, on what was measured there, and on a noise that is only suspected."""
         remarks = []
         if self.odds is not None:
             odds = "over 99%" if self.odds > 0.99 else f"{self.odds:.0%}"
@@ -43,6 +43,8 @@ class NoisyAnswer(NamedTuple):
             remarks.append(f"measured there {len(values)} times, from {min(values):.4g} to {max(values):.4g}")
         else:
             remarks.append("not yet run on the target")
+        if not self.is_shown:
+            remarks.append("one repeated run would settle whether there is noise; if there is none, give noise = 0")
         return remarks
 
     def is_only(self, trial: Trial) -> bool:
