@@ -77,6 +77,20 @@ def test_a_smooth_exact_function_is_never_repeated_and_a_rough_one_once():
     assert "confirmed by trial" in rough._repr_html_()
 
 
+@pytest.mark.parametrize("objective", ["y", "abs(y - 0.2)"])
+def test_repeats_that_differ_overrule_a_noise_of_zero(objective):
+    study = Study(SQUARE, minimize=objective, noise=0, replicates=2)
+    study.run(noisy(bowl, 0.05), 14)
+    assert "as the runs are noisy" in study._repr_html_() and study.predicted_best.std > 0.005
+
+
+def test_runs_that_only_look_noisy_are_not_confirmed_and_get_a_remedy():
+    study, measure = Study(SQUARE), noisy(bowl, 0.05)
+    for trial in study.sample(40):
+        study.tell(trial, measure(trial.params))
+    assert "look noisy" in study._repr_html_() and "one repeated run would settle" in study._repr_html_()
+
+
 def test_a_noisy_value_is_hit_and_its_interval_holds():
     misses, covered = [], 0
     for seed in range(5):

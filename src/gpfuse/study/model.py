@@ -67,7 +67,7 @@ class StudyModel:
     def _measured(self, done: list[Trial], outputs: tuple[str, ...]) -> tuple[list[str], Array, Array]:
         """The names, and a column for each of the values and of their known variances."""
         if outputs:
-            return list(outputs), outputs_of(done, outputs), np.tile(self._noise.of_outputs(outputs), (len(done), 1))
+            return list(outputs), outputs_of(done, outputs), self._noise.of_outputs(done, outputs)
         names, columns = [each.text for each in self._goal.quantities], self._goal.columns(self._goal.quantities)
         return names, self._goal.scores(done)[:, columns], self._noise.variances(done)[:, columns]
 

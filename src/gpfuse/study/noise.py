@@ -10,7 +10,7 @@ from gpfuse.errors import InputError
 from gpfuse.estimators.options import is_auto
 from gpfuse.search.dimensions import is_usable_number, shown
 from gpfuse.search.expressions import Expression
-from gpfuse.study.goal import Goal, columns_of
+from gpfuse.study.goal import Goal, columns_of, outputs_of
 from gpfuse.study.trial import DONE, Trial
 
 NoiseOption = float | str | Mapping[str, float | str]
@@ -26,6 +26,14 @@ def _checked(std: float | str, what: str) -> float:
     if not is_usable_number(std) or float(std) < 0:
         raise InputError(f'{what} must be "auto" or a standard deviation, not {shown(std)}.')
     return float(std)
+
+
+def _unless_disproved(variances: Array, values: Array, trials: Sequence[Trial]) -> Array:
+    """A column that is said to be exact has its noise learned after all, if repeats of a run differ in it."""
+    firsts: dict[str, int] = {}
+    done = [at for at, trial in enumerate(trials) if trial.state == DONE]
+    first = [firsts.setdefault(repr((trials[at].source, trials[at].params)), at) for at in done]
+    return np.where((variances == 0) & (values[done] != values[first]).any(axis=0), np.nan, variances)
 
 
 class KnownNoise:
@@ -60,19 +68,20 @@ class KnownNoise:
             if self._of_outputs and expression.names & self._goal.needs <= self._of_outputs.keys():
                 values = columns_of([trials[at] for at in done], expression)
                 table[done, column] = self._propagated(expression, values)
-        return table
+        return _unless_disproved(table, self._goal.scores(trials), trials) if (table == 0).any() else table
 
     @property
     def suits_outputs(self) -> bool:
         """Whether the objective's outputs can be modelled without ignoring the noise that is stated for it."""
         return not self._of_objective > 0 or self._goal.objective.sole_slope is not None
 
-    def of_outputs(self, names: Sequence[str]) -> Array:
-        """Their variances; NaN where they are not known. The objective's own noise passes to its outputs if it can."""
+    def of_outputs(self, trials: Sequence[Trial], names: Sequence[str]) -> Array:
+        """As `variances`, for these outputs. The objective's own noise passes to its outputs if it can."""
         known, objective = dict(self._of_outputs), self._goal.objective
         if self._of_objective == 0 or objective.sole_slope:
             known = dict.fromkeys(objective.names, self._of_objective / (objective.sole_slope or 1.0)) | known
-        return np.array([known.get(name, math.nan) ** 2 for name in names])
+        table = np.tile([known.get(name, math.nan) ** 2 for name in names], (len(trials), 1))
+        return _unless_disproved(table, outputs_of(trials, names), trials)
 
     def _propagated(self, expression: Expression, values: dict[str, Array]) -> Array:
         """The delta method, with a whole deviation's step to each side so that it also holds at a kink."""

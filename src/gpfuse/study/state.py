@@ -112,8 +112,7 @@ class StudyState:
         )
         if (composition := self.planner.composition) is None:
             return history
-        variances = np.tile(self.noise.of_outputs(composition.outputs), (len(trials), 1))
-        outputs = outputs_of(trials, composition.outputs)
+        outputs, variances = outputs_of(trials, composition.outputs), self.noise.of_outputs(trials, composition.outputs)
         return OutputHistory(**vars(history), outputs=outputs, output_variances=variances)
 
     def fixing(self, fixed: Params | None) -> "StudyState":
