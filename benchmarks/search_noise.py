@@ -13,7 +13,7 @@ import gpfuse as gf
 from benchmarks import functions as f
 from benchmarks.harness import latin, remembered, show, unit_cube
 
-SEEDS, FIRST_RUNS = range(10), 10
+SEEDS, FIRST_RUNS = range(12), 10
 BARREL, BARREL_RUNS = "Crossed barrel", 50
 # function, inputs, runs, least value, the noise's standard deviation
 FUNCTIONS = {
