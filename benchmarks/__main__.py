@@ -8,6 +8,7 @@ SUITES = (
     *("single", "automatic", "simulators", "automatic_speed", "sources", "sources_speed", "large", "growth"),
     *("fits", "uses", "commands"),
     *("search", "search_speed", "search_sources", "search_valleys", "search_wide"),
+    *("search_noise", "search_outputs"),
     *("durability", "airfoil", "expectations"),
 )
 
