@@ -279,6 +279,22 @@ def test_a_study_file_has_them_all(command):
     assert "in steps of 0.05" in page and "when cooling is air" in page
 
 
+@pytest.mark.parametrize("rule", ["{} <= 1", "{} == 1", "in order"])
+def test_a_study_file_searches_nine_inputs_that_fill_little_of_their_box(command, rule):
+    names = [f"x{at}" for at in range(9)]
+    text = " <= ".join(names) if rule == "in order" else rule.format(" + ".join(names))
+    inputs = "".join(f"{name} = {{ low = 0, high = 1, step = 0.01 }}\n" for name in names)
+    Path("lab.toml").write_text(f'minimize = "y"\nconstraints = ["{text}"]\n[inputs]\n{inputs}')
+    for count in (14, 2):
+        sheet = pd.read_csv(io.StringIO(command("ask", "lab.toml", "-n", count).out), dtype=str)
+        assert all(len(cell) <= len("0.01") for cell in sheet[names].to_numpy().ravel())
+        X = (100 * sheet[names].to_numpy(dtype=float)).round()
+        meets = {"{} <= 1": X.sum(axis=1) <= 100, "{} == 1": X.sum(axis=1) == 100, "in order": np.diff(X) >= 0}
+        assert len(np.unique(X, axis=0)) == count and meets[rule].all()
+        sheet.assign(y=((X - 10) ** 2).sum(axis=1)).to_csv("told.csv", index=False)
+        assert command("tell", "lab.toml", "told.csv").ok
+
+
 @pytest.mark.skipif(not shutil.which("ngspice"), reason="needs ngspice")
 def test_the_circuit_example_agrees_with_a_calculation_by_hand(command):
     shutil.copytree(Path(__file__).parents[2] / "examples" / "circuit", "circuit")

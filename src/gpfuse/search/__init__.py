@@ -6,6 +6,9 @@
 
 The optimiser's local steps use the models of `valleys`, in the `frames` that `curvature` finds.
 
+`noise` says whether the runs are noisy, and `repeats` which is then worth making again. `outputs` chooses between the
+model of an expression and a `composite` of the models of its outputs.
+
 A space has `dimensions`, `conditions` under which some of them apply, and constraints as `expressions`. Those that are
 `linear` make a `polytope`, in which points are drawn directly. `angles` gives the models of inputs that wrap.
 """
