@@ -37,10 +37,11 @@ class NoisyAnswer(NamedTuple):
         if self.odds is not None:
             odds = "over 99%" if self.odds > 0.99 else f"{self.odds:.0%}"
             remarks.append(f"the constraints hold with a probability of {odds}")
+        measured = "the objective was measured there"
         if len(self.runs) == 1:
-            remarks.append(f"measured there once, as {self.runs[0].value:.4g} in trial {self.runs[0].number}")
+            remarks.append(f"{measured} once, as {self.runs[0].value:.4g} in trial {self.runs[0].number}")
         elif values := [trial.value or 0.0 for trial in self.runs]:
-            remarks.append(f"measured there {len(values)} times, from {min(values):.4g} to {max(values):.4g}")
+            remarks.append(f"{measured} {len(values)} times, from {min(values):.4g} to {max(values):.4g}")
         else:
             remarks.append("not yet run on the target")
         if not self.is_shown:
