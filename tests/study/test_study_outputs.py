@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-import gpfuse as gf
 from gpfuse import Study
 from gpfuse.search import acquisitions
 from gpfuse.search.composite import ComposedPosterior

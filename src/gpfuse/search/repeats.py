@@ -87,7 +87,7 @@ class Repeater:
         # Another run of the leader changes the answer only if it falls behind the runner-up (Frazier et al. 2008).
         leaders, means = self.models.leaders.X, self.models.leaders.means
         if len(leaders) and len(rivals := means[(leaders != leaders[0]).any(axis=1)]):
-            rows = (X == leaders[0]).all(axis=1)
+            rows = (leaders[0] == X).all(axis=1)
             stds = np.sqrt(variance[rows])
             behind, level = (log_expected_improvement(mean, stds, means[0])[0] for mean in (rivals[0], means[0]))
             discounts[rows] += behind - level
