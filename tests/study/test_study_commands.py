@@ -133,7 +133,9 @@ def test_any_name_works_from_the_file_to_the_sheet(tmp_path, command):
     assert open_study(path).model().noise_std_ == pytest.approx(0.125)
     Path("told.csv").write_text("Span: top (m),lambda,Sag (mm),yield,class\n1.5,3.5,0.5,1,0\n")
     assert command("tell", path, "told.csv").ok
-    assert "Sag (mm) = 0.5, confirmed by trial 2" in command("status", path).out
+    status = command("status", path).out
+    assert "Span: top (m) = 1.5, lambda = 3.5" in status and "measured there once, as 0.5 in trial 2" in status
+    assert "Sag (mm) = 0.5" in status and "confirmed" not in status  # its noise is stated
 
 
 @pytest.mark.parametrize(
