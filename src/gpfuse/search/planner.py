@@ -9,10 +9,12 @@ from gpfuse.arrays import Array
 from gpfuse.data.dataset import canonical_order
 from gpfuse.search import candidates, learning
 from gpfuse.search.acquisitions import Utility
-from gpfuse.search.angles import PeriodicSpec
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.models import SearchModels
+from gpfuse.search.noise import NoisyModels, RepeatSpec
 from gpfuse.search.optimiser import Optimiser
+from gpfuse.search.outputs import ComposedModels, Composition, OutputHistory
+from gpfuse.search.repeats import Repeater
 from gpfuse.search.robust import Robust
 from gpfuse.search.space import Space
 
@@ -50,6 +52,8 @@ class Planner:
     robust: Robust | None = None
     replicates: int = 1
     """How many times each proposal is run."""
+    composition: Composition | None = None
+    """It goes with an `OutputHistory`."""
 
     def propose(self, history: History, spent: float, budget: float, number: int) -> Proposal:
         """It depends only on the seed, its own `number` and the runs, in any order. `spent` counts pending runs too."""
@@ -74,6 +78,7 @@ class Planner:
                     history = self._among_the_fixed(history)
                     models = replace(models, history=self._among_the_fixed(models.history))
                 proposal = Optimiser(self.space, self.acquisition, history, rng).propose(models, affordable, left)
+                proposal = Repeater(self.space, self.acquisition, models, history, rng).review(proposal, not left)
         if proposal is None:
             raise NothingToRun("space exhausted")
         return proposal
@@ -85,15 +90,17 @@ class Planner:
             return history
         return replace(history, inside=history.inside & has_them)
 
-    def models(self, history: History, rng: np.random.Generator, may_take_logarithm: bool = False) -> SearchModels:
+    def models(self, history: History, rng: np.random.Generator, may_take_logarithm: bool = False) -> NoisyModels:
         """Of a long history they see the best runs, the unfinished ones and a sample of the rest."""
         if len(history) > _MOST_MODELLED_RUNS:
             rank = np.argsort(np.argsort(np.nan_to_num(history.values, nan=-np.inf)))
             priority = np.where(rank < _MOST_MODELLED_RUNS / 2, 0, rng.random(len(rank))) - history.of(history.target)
             history = history.take(np.sort(np.argsort(priority)[:_MOST_MODELLED_RUNS]))
         space = self.space
-        spec = PeriodicSpec(space.inputs, space.table is not None, may_take_logarithm, self.seed, angles=space.angles)
-        return SearchModels(spec, history)
+        spec = RepeatSpec(space.inputs, space.table is not None, may_take_logarithm, self.seed, space.angles)
+        if self.composition and isinstance(history, OutputHistory):
+            return ComposedModels(spec, history, self.composition)
+        return NoisyModels(spec, history)
 
     def _design_sizes(self, costs: Array, budget: float) -> list[int]:
         """For each source. The cheap ones get a broad look at a small share of what the target's design costs."""
