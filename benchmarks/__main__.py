@@ -8,7 +8,7 @@ SUITES = (
     *("single", "automatic", "simulators", "automatic_speed", "sources", "sources_speed", "large", "growth"),
     *("rules", "cuda", "fits", "uses", "commands"),
     *("search", "search_speed", "search_sources", "search_valleys", "search_wide"),
-    *("search_noise", "search_outputs"),
+    *("search_noise", "search_outputs", "search_fronts"),
     *("durability", "airfoil", "expectations"),
 )
 

@@ -231,21 +231,27 @@ def withdraw(
 def status(
     study_file: StudyFile,
     csv: Annotated[bool, Option("--csv", help="Print every run as CSV.")] = False,
+    front: Annotated[bool, Option("--front", help="Print the runs that nothing beats, as CSV.")] = False,
+    predicted: Annotated[bool, Option("--predicted-front", help="Print the model's front, as CSV.")] = False,
     revisions: Annotated[bool, Option("--revisions", help="Print what was corrected or withdrawn, as CSV.")] = False,
     save: SavedModel = None,
 ) -> None:
-    """Show a study's cost so far, its best run and its failures."""
+    """Show a study's cost so far, its best run or its front, and its failures."""
     from gpfuse.cli.study_console import summary
     from gpfuse.cli.study_files import load
 
-    if csv and revisions:
-        raise InputError("--csv and --revisions each print a table; give one of them.")
+    flags = {"--csv": csv, "--front": front, "--predicted-front": predicted, "--revisions": revisions}
+    if len(tables := [flag for flag, is_given in flags.items() if is_given]) > 1:
+        raise InputError(f"{' and '.join(tables)} each print a table; give one of them.")
     require_output(save, _own_files(study_file), is_table=False)
     settings, study = load(study_file, with_runs=study_file.with_suffix(".db").exists())
-    if csv or revisions:
+    if tables:
         from gpfuse.tables import write_csv
 
-        write_csv(study.revisions if revisions else study.runs, sys.stdout)
+        if front or predicted:
+            write_csv(study.front if front else study.predicted_front, sys.stdout)
+        else:
+            write_csv(study.revisions if revisions else study.runs, sys.stdout)
     else:
         print(summary(study, settings.budget))
     _save_model(study, save)

@@ -16,9 +16,11 @@ from rich.text import Text
 from gpfuse.cli.console import say
 from gpfuse.search.noise import shown_noise
 from gpfuse.study.commands import Runner
+from gpfuse.study.front import confirmed_front
+from gpfuse.study.status import facts
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, Trial
-from gpfuse.study.views import describe, facts, show_values, spent_text, with_interval
+from gpfuse.study.views import describe, show_values, spent_text, with_interval
 
 # Idle workers wait while a prediction is made, so that gets about this share of the time, but is never older than this.
 _PREDICTING_SHARE, _STALE_SECONDS = 0.05, 30.0
@@ -53,8 +55,10 @@ class _Standing:
 
     def __call__(self) -> str:
         line = f"spent {spent_text(self._study.state, self._budget)}"
-        if self._study.goal.aim == "learn":
+        if self._study.goal.learns:
             return line
+        if self._study.goal.is_trade_off:
+            return f"{line}, {len(confirmed_front(self._study.state).trials)} on the front"
         best, is_noisy = self._study.best, any(shown_noise(self._study.state.history(self._study.trials)))
         if time.monotonic() >= self._next_prediction:
             self._predict()
@@ -110,7 +114,7 @@ def _try(study: Study, runner: Runner, trial: Trial) -> bool:
     _show("time", f"{outcome.seconds:.3g} s")
     _show("outputs", show_values(trial.outputs) or "none")
     if trial.reason is None:
-        _show("value", f"{study.goal.objective.text} = {trial.value:.6g}")
+        _show("value", show_values(study.goal.values(trial)))
         return True
     _show("failed", trial.reason)
     _show("log", outcome.log)

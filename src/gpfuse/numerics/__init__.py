@@ -10,6 +10,7 @@ prediction    an exact posterior at new points
 devices, cuda the same two on a graphics card, and the choice between it and the processor
 local         many small exact problems, for Vecchia's approximation
 neighbours    nearest neighbours by brute force
+boxes         sums over boxes, for the expected hypervolume
 newton_step   one step of the optimiser
 jit, lapack   how loops are compiled and cached, and how they call LAPACK
 threads       sharing the cores

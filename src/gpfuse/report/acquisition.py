@@ -14,9 +14,11 @@ from gpfuse.report.study_runs import checked_study, input_axes
 from gpfuse.report.style import ACCENT, FAINT
 from gpfuse.report.view import place, positions
 from gpfuse.search import candidates, learning
+from gpfuse.search.acquisitions import Acquisition
 from gpfuse.search.dimensions import Real
 from gpfuse.search.failures import success_odds
 from gpfuse.study.answers import noisy_answer
+from gpfuse.study.front import confirmed_front
 from gpfuse.study.study import Study
 
 _CURVE_POINTS, _ROBUST_POINTS = 200, 41
@@ -45,8 +47,14 @@ class AcquisitionPlots:
             through, best = study.uncertainty.robust.leader(models)
             self._log_acquisition = partial(study.uncertainty.robust.log_expected_improvement, models, best=best)
             self.label = "expected improvement"
-        elif study.goal.aim == "learn":
+        elif study.goal.learns:
             self._log_acquisition, self.label = self._log_variance_reductions, "variance removed"
+        elif study.goal.is_trade_off:
+            fronts, front = study.state.planner.front_models(models), confirmed_front(study.state)
+            self._log_acquisition = fronts.acquisition(study.space, 0.0, None, Acquisition([]))
+            self.label = "expected hypervolume gain" if len(fronts.front[0]) else "chance of feasibility"
+            if front.params:
+                [through] = study.space.encode_points([front.params[front.knee]])
         else:
             self._log_acquisition = models.acquisition(study.acquisition, self._cloud, confirmed=True, rng=rng)
             self.label = "chance of feasibility"

@@ -8,8 +8,9 @@ from typing import Any
 from gpfuse.report import study_verdict, verdict
 from gpfuse.report.acquisition import AcquisitionPlots, design_inputs
 from gpfuse.report.diagnostics import parity
+from gpfuse.report.front_page import trade_off
 from gpfuse.report.page import Chapter, Finding, Section, Table, picture, write_page
-from gpfuse.report.study_runs import best_against_cost, runs_along
+from gpfuse.report.study_runs import MOST_PANELS, PANEL, best_against_cost, runs_along
 from gpfuse.report.study_verdict import assignments, cell
 from gpfuse.report.view import View
 from gpfuse.report.wording import counted, listed, number
@@ -20,7 +21,7 @@ from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 from gpfuse.study.views import describe_revisions
 
 _MOST_REVISIONS = 50
-_MOST_PANELS, _MOST_ACQUISITIONS, _MOST_FAILURES, _PANEL = 16, 4, 20, (2.6, 2.2)
+_MOST_ACQUISITIONS, _MOST_FAILURES = 4, 20
 
 
 def _values(kind: Dimension) -> str:
@@ -73,14 +74,14 @@ def _progress(study: Study, is_noisy: bool) -> Section:
         caption = f"The best {study.quantity} that the model predicted from the runs up to each cost."
     else:
         caption = "Every run, in the order of asking."
-        if study.best and study.goal.aim != "learn":
+        if study.best and not study.goal.learns:
             caption += " The line counts only feasible runs on the target."
     drawn = [picture(partial(best_against_cost, study), "The results against the cost spent", caption, (5.2, 3.6))]
     return Section("Progress", pictures=drawn, tables=[_costs(study)])
 
 
 def _places(study: Study, ringed: Trial | Prediction | None) -> Section:
-    shown = study.space.inputs[:_MOST_PANELS]
+    shown = study.space.inputs[:MOST_PANELS]
     which = "each input" if shown == study.space.inputs else f"the first {len(shown)} inputs"
     text = f"Every run against {which}, whatever its other inputs were."
     if any(trial.state == FAILED for trial in study.trials):
@@ -89,7 +90,7 @@ def _places(study: Study, ringed: Trial | Prediction | None) -> Section:
         text += " Runs outside the space inform the model, and are never the answer."
     if ringed:
         text += " The ring marks the best." if isinstance(ringed, Trial) else " The ring marks the model's answer."
-    size = _PANEL if len(shown) > 1 else (5.2, 3.2)
+    size = PANEL if len(shown) > 1 else (5.2, 3.2)
     pictures = [picture(partial(runs_along, study, e, ringed), f"The runs along {e.name}", size=size) for e in shown]
     return Section("Where it looked", text, pictures, is_compact=len(shown) > 1)
 
@@ -100,10 +101,11 @@ def _acquisitions(study: Study) -> Iterator[Section]:
         return
     plots = AcquisitionPlots(study)
     shown = inputs[:_MOST_ACQUISITIONS]
-    size = _PANEL if len(shown) > 1 else (5.2, 3.2)
+    size = PANEL if len(shown) > 1 else (5.2, 3.2)
     pictures = [picture(partial(plots.draw, e), f"The {plots.label} along {e.name}", size=size) for e in shown]
     which = "each input" if shown == inputs else f"the first {len(shown)} inputs"
-    where = "through the best design (dashed)" if plots.has_best else "through the most promising point"
+    best = "the knee" if study.goal.is_trade_off else "the best design"
+    where = f"through {best} (dashed)" if plots.has_best else "through the most promising point"
     where = "at the candidates" if study.space.table is not None else where
     text = f"The {plots.label} for one more run on the target, along {which}, {where}."
     yield Section("What another run could bring", text, pictures, is_compact=len(shown) > 1)
@@ -145,13 +147,13 @@ def _model_checks(study: Study) -> tuple[list[Finding], Section]:
 def write_study_report(study: Study, path: str | os.PathLike[str], title: str | None, budget: float | None) -> None:
     """Write one page: the verdict first, and then the design, the progress, the runs and the acquisition."""
     trials = study.trials
-    learns = study.goal.aim == "learn"
+    learns = study.goal.learns
     done = [trial for trial in trials if trial.state == DONE]
     has_model = sum(trial.source == study.target for trial in done) >= 2
     has_acquisition = has_model and study.state.inside(done).any()
     noisy = noisy_answer(study.state)
-    confirmed = None if learns or noisy else study.best
-    predicted = None if learns else study.predicted_best
+    confirmed = study.best if study.goal.has_best and not noisy else None
+    predicted = study.predicted_best if study.goal.has_best else None
     findings: list[Finding] = []
     sections = [_design(study, confirmed, predicted)]
     if learns and has_model:
@@ -159,6 +161,9 @@ def write_study_report(study: Study, path: str | os.PathLike[str], title: str | 
         sections.insert(0, checks)
     elif learns:
         findings.append(Finding("How good is the model?", "There are too few runs for one yet.", [], "bad"))
+    elif study.goal.is_trade_off:
+        findings, leading = trade_off(study)
+        sections = leading + sections
     elif noisy:
         findings.append(study_verdict.noisy_design(study, noisy))
     elif not study.uncertainty:
@@ -167,7 +172,7 @@ def write_study_report(study: Study, path: str | os.PathLike[str], title: str | 
         findings.append(study_verdict.predicted_design(study, predicted))
     findings += [study_verdict.stopping(study, budget), study_verdict.failures(study)]
     has_progress = has_acquisition if study.uncertainty else bool(done)
-    if has_progress:
+    if has_progress and not study.goal.is_trade_off:
         sections.append(_progress(study, bool(noisy)))
     else:
         sections.append(Section("Progress", tables=[_costs(study)]))
@@ -179,6 +184,4 @@ def write_study_report(study: Study, path: str | os.PathLike[str], title: str | 
     limits = listed([limit.text for limit in study.goal.limits])
     subtitle = f"{counted(len(trials), 'run')} over {counted(len(study.space.inputs), 'input')}"
     subtitle += f", subject to {limits}." if limits else "."
-    write_page(
-        path, title or f"Study to {study.goal.aim} {study.quantity}", subtitle, [Chapter("", findings, sections)]
-    )
+    write_page(path, title or study.state.title, subtitle, [Chapter("", findings, sections)])

@@ -25,10 +25,12 @@ from gpfuse.report.style import (
 )
 from gpfuse.report.wording import number
 from gpfuse.search.dimensions import Real
+from gpfuse.search.space import Params
 from gpfuse.study.answers import noisy_answer
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, FAILED, PENDING, Prediction, Trial
 
+MOST_PANELS, PANEL = 16, (2.6, 2.2)
 _REFITS = 6
 # Over a smaller ratio a log axis labels its minor ticks too, and those run into each other.
 _FEW_DECADES = 100
@@ -54,14 +56,16 @@ def input_axes(study: Study, each: Input, label: str, ax: Axes | None) -> Axes:
     return ax
 
 
-def _draw_runs(study: Study, trials: list[Trial], x: Array, ax: Axes) -> list[tuple[Any, str]]:
-    """Each run's value, with failures as crosses along the bottom; it returns the entries for a legend."""
-    values = np.array([trial.value for trial in trials], dtype=float)
+def draw_runs(
+    study: Study, trials: list[Trial], x: Array, ax: Axes, y: Array | None = None, colour: str = INK
+) -> list[tuple[Any, str]]:
+    """Each run's `y` or value, with failures as crosses along the bottom; it returns the entries for a legend."""
+    values = np.array([trial.value for trial in trials] if y is None else y, dtype=float)
     groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
     sources = list(study.costs)
     inside = study.state.inside(trials)
     for row, trial in enumerate(trials):
-        style: dict[str, Any] = {"color": INK, "marker": "o", "markeredgewidth": 0}
+        style: dict[str, Any] = {"color": colour, "marker": "o", "markeredgewidth": 0}
         label = "runs" if trial.source is None else plain(trial.source, 20)
         if trial.state == FAILED:
             label, values[row] = "failed", 0.03
@@ -81,8 +85,8 @@ def _draw_runs(study: Study, trials: list[Trial], x: Array, ax: Axes) -> list[tu
     return entries
 
 
-def _positions(each: Input, points: Sequence[Trial | Prediction]) -> Array:
-    values = [point.params[each.name] for point in points]
+def input_positions(each: Input, points: Sequence[Params]) -> Array:
+    values = [point[each.name] for point in points]
     return np.array([each.categories.index(str(value)) for value in values] if each.categories else values)
 
 
@@ -90,11 +94,11 @@ def runs_along(study: Study, each: Input, ringed: Trial | Prediction | None, ax:
     ended = [trial for trial in study.trials if trial.state != PENDING]
     trials = [trial for trial in ended if each.name not in study.space.idle(trial.params)]
     ax = input_axes(study, each, plain(study.goal.objective.text, 20), ax)
-    _draw_runs(study, trials, _positions(each, trials), ax)
+    draw_runs(study, trials, input_positions(each, [trial.params for trial in trials]), ax)
     if not any(trial.state == DONE for trial in trials):
         ax.set_yticks([])
     if ringed and each.name not in study.space.idle(ringed.params):
-        x, value = _positions(each, [ringed]), np.array([ringed.value])
+        x, value = input_positions(each, [ringed.params]), np.array([ringed.value])
         ax.plot(x, value, "o", color=ACCENT, markersize=11, markerfacecolor="none")
     return ax
 
@@ -124,17 +128,19 @@ def best_against_cost(study: Study, *, ax: Axes | None = None) -> Axes:
     >>> ax = gf.plots.best_against_cost(study)
     """
     trials = [trial for trial in checked_study(study).trials if trial.state != PENDING]
+    if study.goal.is_trade_off:
+        raise InputError("A study of several objectives has no single best run; use plots.hypervolume.")
     spent = np.cumsum([trial.cost for trial in trials])
     ax = labelled(ax, "cost spent", plain(study.quantity if study.uncertainty else study.goal.objective.text))
     if study.uncertainty:
         entries = _draw_predictions(study, trials, spent, ax)
     elif noisy_answer(study.state):
-        entries = _draw_predictions(study, trials, spent, ax) + _draw_runs(study, trials, spent, ax)
+        entries = _draw_predictions(study, trials, spent, ax) + draw_runs(study, trials, spent, ax)
     else:
-        entries = _draw_runs(study, trials, spent, ax)
+        entries = draw_runs(study, trials, spent, ax)
         history = study.state.history(trials)
         may_be_best = history.feasible & history.of(history.target)
-        if may_be_best.any() and study.goal.aim != "learn":
+        if may_be_best.any() and not study.goal.learns:
             best_so_far = study.goal.sign * np.fmin.accumulate(np.where(may_be_best, history.values, np.nan))
             [line] = ax.step(spent, best_so_far, where="post", color=ACCENT)
             entries.insert(0, (line, "best confirmed"))

@@ -31,12 +31,12 @@ def _interval(predicted: Prediction) -> str:
     return f"{plus_minus(predicted.value, Z95 * predicted.std)} (95%)"
 
 
-def _design(study: Study, params: Mapping[str, Any]) -> str:
+def design(study: Study, params: Mapping[str, Any]) -> str:
     params = study.space.applying(params)
     return "the inputs in the table below" if len(params) > _MOST_NAMED_INPUTS else assignments(params)
 
 
-def _margins(study: Study, trial: Trial) -> Iterator[str]:
+def margins(study: Study, trial: Trial) -> Iterator[str]:
     for rule in (*study.goal.limits, *study.goal.allowed):
         if isinstance(rule, Expression) and not isinstance(rule, Equality):
             margin = float(rule({**trial.outputs, **trial.params}))
@@ -45,12 +45,18 @@ def _margins(study: Study, trial: Trial) -> Iterator[str]:
 
 
 def best_design(study: Study) -> Finding:
-    """The best confirmed run with its margins, or else the run that came closest to the constraints."""
+    """The best confirmed run, with its margins."""
     question = "The best design"
     whose = "" if study.target is None else f" on {study.target}"
     if best := study.best:
         answer = f"{study.quantity} = {cell(best.value)}, confirmed by trial {best.number}{whose}."
-        return Finding(question, answer, [f"It has {_design(study, best.params)}.", *_margins(study, best)], "good")
+        return Finding(question, answer, [f"It has {design(study, best.params)}.", *margins(study, best)], "good")
+    return no_design(study, question)
+
+
+def no_design(study: Study, question: str) -> Finding:
+    """Why no run is an answer, with the one that came closest to the constraints."""
+    whose = "" if study.target is None else f" on {study.target}"
     done = [trial for trial in study.trials if trial.state == DONE and trial.source == study.target]
     if not done:
         return Finding(question, f"None yet: no run{whose} has given a result.", [], "bad")
@@ -59,8 +65,8 @@ def best_design(study: Study) -> Finding:
         return Finding(question, f"None yet: every finished run{whose} lies outside the space.", [], "bad")
     closest = max(done, key=lambda trial: min(study.goal.margins(trial)))
     details = [
-        f"Trial {closest.number} came closest, with {_design(study, closest.params)}.",
-        *_margins(study, closest),
+        f"Trial {closest.number} came closest, with {design(study, closest.params)}.",
+        *margins(study, closest),
     ]
     return Finding(question, f"None: no run{whose} meets the constraints.", details, "bad")
 
@@ -72,7 +78,7 @@ def noisy_design(study: Study, answer: NoisyAnswer) -> Finding:
         details.append(f"The best single run, trial {best.number}, gave {cell(best.value)}, which may be luck.")
     if (predicted := answer.predicted) is None:
         return Finding(question, f"None yet: {answer.obstacle}.", details, "bad")
-    own = [f"It has {_design(study, predicted.params)}."]
+    own = [f"It has {design(study, predicted.params)}."]
     own += [f"There, {name} = {_interval(each)}." for name, each in answer.outputs.items()]
     own += [f"{remark[0].upper()}{remark[1:]}." for remark in answer.remarks]
     headline = f"{study.quantity} = {_interval(predicted)}, by the model, as {answer.cause}."
@@ -85,7 +91,7 @@ def predicted_design(study: Study, predicted: Prediction | None) -> Finding:
     if predicted is None:
         return Finding(question, "None yet: it takes two finished runs on the target, and one in the space.", [], "bad")
     answer = f"{study.quantity} = {_interval(predicted)}."
-    details = [f"It has {_design(study, predicted.params)}."]
+    details = [f"It has {design(study, predicted.params)}."]
     if study.uncertainty:
         over = listed(study.uncertainty.names)
         details.append(f"This is the model's estimate over the uncertain {over}; no single run can confirm it.")

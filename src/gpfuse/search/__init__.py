@@ -4,6 +4,8 @@
 `models` to the `history` of runs, and maximise `acquisitions` over a `space` with the `maximiser`, keeping away from
 `failures`. `suggestions` offers active learning on a user's own model.
 
+With several objectives, `trade_offs` maximises the expected gain in `hypervolume` over a `pareto` front.
+
 The optimiser's local steps use the models of `valleys`, in the `frames` that `curvature` finds.
 
 `noise` says whether the runs are noisy, and `repeats` which is then worth making again. `outputs` chooses between the

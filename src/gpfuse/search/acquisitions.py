@@ -9,7 +9,7 @@ acquisition (Snoek et al. 2012).
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ _SAMPLED_MINIMA = 16
 # Of the largest gain that the mean promises: what counts as an improvement for "probability".
 _PROBABLE_SHARE = 0.5
 # As shares of the output's variance. An exact model's variance at its own data is rounding error.
-_LEAST_VARIANCE, _LEAST_RUN_VARIANCE, _NEGLIGIBLE_VARIANCE = 1e-15, 1e-12, 1e-9
+LEAST_VARIANCE, _LEAST_RUN_VARIANCE, _NEGLIGIBLE_VARIANCE = 1e-15, 1e-12, 1e-9
 # However cheap, a run that resolves less than this share of the target's variance has no more to tell.
 _LEAST_RESOLVED = 0.05
 # Finite, so that the points still have an order if all are ruled out.
@@ -46,7 +46,7 @@ def _mills(z: Array) -> Array:
     return _ROOT_HALF_PI * erfcx(-np.minimum(z, _FAR) / math.sqrt(2))
 
 
-def log_expected_improvement(mean: Array, std: Array, best: float) -> Scores:
+def log_expected_improvement(mean: Array, std: Array, best: float | Array) -> Scores:
     """EI = σ h(z), with z = (best − μ)/σ and h = φ(z)(1 + zΦ(z)/φ(z)) (Jones et al. 1998)."""
     z = (best - mean) / std
     near = np.minimum(z, _FAR)  # beyond this, h is z to rounding
@@ -56,6 +56,16 @@ def log_expected_improvement(mean: Array, std: Array, best: float) -> Scores:
     excess = np.maximum(z, _FAR) / _FAR
     log_h = np.log(ratio * excess) - 0.5 * near * near - _LOG_ROOT_TWO_PI
     return log_h + np.log(std), -mills / (ratio * excess * std), 1 / (ratio * std)
+
+
+def log_lognormal_improvement(mean: Array, std: Array, best: float | Array) -> Scores:
+    """The EI of exp Y on exp(best): exp(best) Φ(z)(1 − ρ), with ρ = exp(σ²/2 − σz) Φ(z − σ)/Φ(z)."""
+    z = (best - mean) / std
+    log_odds, mills = log_ndtr(z), _mills(z)
+    # Each form cancels in the other's tail.
+    log_ratio = np.where(z < 0, np.log(_mills(z - std) / mills), log_ndtr(z - std) - log_odds + std * (std / 2 - z))
+    rest = np.maximum(-np.expm1(log_ratio), 1e-15)
+    return best + log_odds + np.log(rest), 1 - 1 / rest, (1 / mills - std * (1 - rest)) / rest
 
 
 def log_probability(mean: Array, std: Array, best: float) -> Scores:
@@ -141,6 +151,18 @@ def acquisition_function(choice: str | Utility, context: Context) -> Acquisition
     return partial(log_utility, utility=choice) if callable(choice) else BY_NAME[choice](context)
 
 
+def mixed(parts: Sequence[Array], std: Array, weights: Array) -> Scores:
+    """From each component's `Scores`: the log of the mean value, and its derivatives in their means and variances."""
+    scores, by_mean, by_std = parts
+    by_variance = by_std / (2 * std)
+    if len(weights) == 1:
+        return scores[0], by_mean, by_variance
+    peak = scores.max(axis=0)
+    shares = (weights * np.exp(scores - peak).T).T
+    total = shares.sum(axis=0)
+    return peak + np.log(total), shares / total * by_mean, shares / total * by_variance
+
+
 class Factor(NamedTuple):
     """An acquisition function of one posterior: the objective's, a constraint's, or that of where runs fail."""
 
@@ -155,17 +177,9 @@ class Factor(NamedTuple):
     def averaged(self, moments: Array) -> Scores:
         """From each component's moments: the log of the mean value, and its derivatives in those moments."""
         weights = self.posterior.components[1]
-        std = np.sqrt(moments[:, 1] + _LEAST_VARIANCE * self.posterior.domain.output_variance)
+        std = np.sqrt(moments[:, 1] + LEAST_VARIANCE * self.posterior.domain.output_variance)
         flat = self.function(moments[:, 0].ravel(), std.ravel(), self.best)
-        scores, by_mean, by_std = (part.reshape(std.shape) for part in flat)
-        by_variance = by_std / (2 * std)
-        if len(weights) == 1:
-            score = scores[0]
-        else:
-            peak = scores.max(axis=0)
-            shares = weights[:, None] * np.exp(scores - peak)
-            total = shares.sum(axis=0)
-            score, by_mean, by_variance = peak + np.log(total), shares / total * by_mean, shares / total * by_variance
+        score, by_mean, by_variance = mixed([part.reshape(std.shape) for part in flat], std, weights)
         if self.least > -np.inf:
             score = np.where(score < self.least, score + _RULED_OUT, score)
         return score, by_mean, by_variance
@@ -213,16 +227,21 @@ class Acquisition:
     def on_cheap_source(self, source: int, X: Array) -> Array:
         """The scores of runs there: the first factor sees only the part of the target's variance that they resolve."""
         first, *others = self.factors
-        components, weights = first.posterior.components
-        scale = first.posterior.domain.output_variance
-        wanted, bought = Points.at(X, first.source), Points.at(X, source)
-        moments, whole_variance = np.empty((len(weights), 2, len(X))), np.zeros(len(X))
-        for at, component in enumerate(components):
-            target, run = component.at(wanted), component.at(bought)
-            mean, variance = target.moments
-            run_variance = run.moments[1] + component.noise(bought) + _LEAST_RUN_VARIANCE * scale
-            resolved = np.minimum(np.diag(target.covariance(run)) ** 2 / run_variance, variance)
-            moments[at] = np.maximum(mean, first.best), resolved  # only the target can confirm a gain in the mean
-            whole_variance += weights[at] * (variance + _NEGLIGIBLE_VARIANCE * scale)
+        moments, share = resolved_moments(first.posterior, Points.at(X, first.source), source)
+        moments[:, 0] = np.maximum(moments[:, 0], first.best)  # only the target can confirm a gain in the mean
         scores = first.averaged(moments)[0] + Acquisition(others, region=self.region)(X)
-        return np.where(weights @ moments[:, 1] > _LEAST_RESOLVED * whole_variance, scores, -np.inf)
+        return np.where(share > _LEAST_RESOLVED, scores, -np.inf)
+
+
+def resolved_moments(posterior: Posterior, wanted: Points, source: int) -> tuple[Array, Array]:
+    """Each component's mean with the variance that a run on the source would resolve, and its share of the whole."""
+    components, weights = posterior.components
+    scale, bought = posterior.domain.output_variance, Points.at(wanted.X, source)
+    moments, whole_variance = np.empty((len(weights), 2, len(wanted))), np.zeros(len(wanted))
+    for at, component in enumerate(components):
+        target, run = component.at(wanted), component.at(bought)
+        mean, variance = target.moments
+        run_variance = run.moments[1] + component.noise(bought) + _LEAST_RUN_VARIANCE * scale
+        moments[at] = mean, np.minimum(np.diag(target.covariance(run)) ** 2 / run_variance, variance)
+        whole_variance += weights[at] * (variance + _NEGLIGIBLE_VARIANCE * scale)
+    return moments, weights @ moments[:, 1] / whole_variance

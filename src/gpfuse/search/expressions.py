@@ -201,6 +201,12 @@ class Margin(Expression):
             is_equal = (margin == 0) | (abs(margin) < ROUNDING * abs(larger))
         return np.where(is_equal, self._at_equality, margin)[()]
 
+    def bound_on(self, expression: Expression, sign: float) -> float:
+        """The most that sign × expression may be, if this compares that very expression with a number; or infinity."""
+        number, compared = self._sides if sign > 0 else self._sides[::-1]
+        written = {ast.unparse(tree).replace("`", "") for tree in (compared, expression._tree)}
+        return sign * self._at_zero(number) if len(written) == 1 and not _degree(number) else np.inf
+
 
 class Equality(Expression):
     """Zero where two sides are equal, and otherwise less by their difference."""

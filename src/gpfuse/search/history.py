@@ -1,6 +1,6 @@
 """A search's runs as arrays, and the outcome of a proposal."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _MOST_CHEAP_SPENDING = 2.0
 
 @dataclass(frozen=True)
 class History:
-    """Every field but `costs` has one entry for each run, pending and failed ones included."""
+    """Every array but `costs` has one entry for each run, pending and failed ones included."""
 
     X: Array
     """On the unit cube."""
@@ -33,6 +33,8 @@ class History:
     """Whether the run lies in the space. The others inform the models, but are never the answer."""
     costs: Array
     """Of one run on each source."""
+    others: tuple["History", ...] = field(default=(), kw_only=True)
+    """The same runs under each further objective."""
 
     def __len__(self) -> int:
         return len(self.X)
@@ -58,8 +60,18 @@ class History:
         return self.source == source
 
     def take(self, rows: Rows) -> "History":
-        by_run = {each.name: getattr(self, each.name)[rows] for each in fields(self) if each.name != "costs"}
-        return replace(self, **by_run)
+        names = [each.name for each in fields(self) if each.name not in ("costs", "others")]
+        by_run = {name: getattr(self, name)[rows] for name in names}
+        return replace(self, **by_run, others=tuple(each.take(rows) for each in self.others))
+
+    @property
+    def by_objective(self) -> tuple["History", ...]:
+        return (self, *self.others)
+
+    @cached_property
+    def objectives(self) -> Array:
+        """(runs, objectives); all are to be minimised."""
+        return np.column_stack([each.values for each in self.by_objective])
 
     def points(self, rows: Rows) -> Points:
         return Points(self.X[rows], self.source[rows])

@@ -5,11 +5,17 @@ are measured in its frame. With many inputs a Hessian costs too much, and the cl
 """
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from gpfuse.arrays import Array
 from gpfuse.search.acquisitions import Acquisition
+from gpfuse.search.candidates import gaps
 from gpfuse.search.space import Space
 
+# Of so many best points, so many are climbed from, if they are this share of the region apart.
+_RANKED, _STARTS, _DISTINCT = 60, 5, 0.15
+# On the unit cube: the limits of a climb's first trust radius, which is half the distance to the nearest run.
+_FIRST_RADII = 1e-6, 0.2
 _MOST_STEPS, _MOST_ASCENTS = 12, 30
 _MOST_NEWTON_INPUTS = 14
 # For steepest ascent: the longest step, the most that its rate may grow at once, and the least promise of a step.
@@ -131,3 +137,14 @@ def climb(acquisition: Acquisition, space: Space, X: Array, radii: Array) -> tup
     """The peaks that the rows of X reach by moving their real inputs, from these trust radii, and the scores there."""
     method = _by_newton if len(space.real_columns) <= _MOST_NEWTON_INPUTS else _by_gradient
     return method(acquisition, _Moves(acquisition, space), X.copy(), radii)
+
+
+def climb_from_the_best(
+    acquisition: Acquisition, space: Space, cloud: Array, scores: Array, runs: Array
+) -> tuple[Array, Array]:
+    """From the best points of a cloud that are not next to a better one, so that the climbs reach different peaks."""
+    top = cloud[np.argsort(-scores, kind="stable")[:_RANKED]]
+    distances = cdist(top, top, "chebyshev")
+    is_near_a_better = np.tril(distances < _DISTINCT * np.ptp(cloud.T.copy(), axis=1).max(), -1).any(axis=1)
+    starts = top[np.argsort(is_near_a_better, kind="stable")[:_STARTS]]
+    return climb(acquisition, space, starts, np.clip(gaps(starts, runs) / 2, *_FIRST_RADII))

@@ -116,8 +116,10 @@ class SearchModels:
     @cached_property
     def constraints(self) -> list[Factor]:
         """The probability that each holds on the target."""
-        quantities = range(1, 1 + self.history.margins.shape[1])
-        return [Factor(self._fit(each).posterior, log_probability, 0.0, self.history.target) for each in quantities]
+        fits, target = map(self._fit, range(1, 1 + self.history.margins.shape[1])), self.history.target
+        return [
+            Factor(each.posterior, log_probability, each.transform.forward(np.zeros(1))[0], target) for each in fits
+        ]
 
     @property
     def unit(self) -> float:
@@ -179,6 +181,11 @@ class SearchModels:
             return best
         return float(self.predict(X)[0][self.is_probably_feasible(X)].min(initial=best))
 
+    def feasibility_search(self) -> Acquisition:
+        """The acquisition until a run is feasible."""
+        unfinished = self.on_target(self.history.X[~self.history.done])
+        return Acquisition([_taken_to_miss(each, unfinished) for each in self.constraints])
+
     def acquisition(
         self, choice: str | Utility, probes: Array, confirmed: bool, rng: np.random.Generator
     ) -> Acquisition:
@@ -190,8 +197,7 @@ class SearchModels:
         if confirmed:
             means = means[self.leaders.source == history.target]
         if not len(means):
-            unfinished = self.on_target(history.X[~history.done])
-            return Acquisition([_taken_to_miss(each, unfinished) for each in self.constraints])
+            return self.feasibility_search()
         best = self.best_with_pending(means[0])
         function = acquisition_function(choice, Context(self.objective.posterior, self.on_target(probes), best, rng))
         return Acquisition([Factor(self.believer, function, best, history.target), *self.constraints])

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from gpfuse.arrays import Array
 from gpfuse.numerics.threads import threads_for
@@ -19,17 +18,13 @@ from gpfuse.search.acquisitions import Acquisition, Utility
 from gpfuse.search.failures import success_odds
 from gpfuse.search.frames import Frame
 from gpfuse.search.history import History, Proposal
-from gpfuse.search.maximiser import climb
+from gpfuse.search.maximiser import climb, climb_from_the_best
 from gpfuse.search.models import SearchModels
 from gpfuse.search.space import Space
 from gpfuse.search.valleys import Valley, valley_of
 
 # Points that are scored over the whole space, and around so many leaders to this distance on the unit cube.
 _SCATTERED, _NEARBY, _CENTRES, _NEARBY_REACH = 600, 300, 4, 0.3
-# Of so many best points, so many are climbed from, if they are this share of the region apart.
-_RANKED, _STARTS, _DISTINCT = 60, 5, 0.15
-# On the unit cube: the limits of a climb's first trust radius, which is half the distance to the nearest run.
-_FIRST_RADII = 1e-6, 0.2
 # The best points by the target's acquisition, of which a cheap run or a Thompson sample picks one.
 _SHORTLIST = 200
 # Points that are scored in a trust region, how many are climbed from, and the first radius of that climb.
@@ -186,9 +181,7 @@ class Optimiser:
         """Where climbs from the cloud's best points end, and the scores there."""
         region = acquisition.region
         if region is None:
-            starts = _distinct_best(cloud, scores)
-            radii = np.clip(candidates.gaps(starts, self.history.X) / 2, *_FIRST_RADII)
-            return climb(acquisition, self.space, starts, radii)
+            return climb_from_the_best(acquisition, self.space, cloud, scores, self.history.X)
         peaks = cloud[np.argsort(-scores, kind="stable")[:_LOCAL_STARTS]]
         for _ in range(1 + _MOST_WIDENINGS):
             radii = np.full(len(peaks), _FIRST_LOCAL_RADIUS)
@@ -265,11 +258,3 @@ def _rounding_gain(models: SearchModels) -> float:
         return 0.0
     [variance] = models.predict(best)[1]
     return min((variance / models.objective.posterior.domain.output_variance) ** 0.5, _MOST_ROUNDING)
-
-
-def _distinct_best(cloud: Array, scores: Array) -> Array:
-    """The best points that are not next to a better one, so that the climbs reach different peaks."""
-    top = cloud[np.argsort(-scores, kind="stable")[:_RANKED]]
-    distances = cdist(top, top, "chebyshev")
-    is_near_a_better = np.tril(distances < _DISTINCT * np.ptp(cloud.T.copy(), axis=1).max(), -1).any(axis=1)
-    return top[np.argsort(is_near_a_better, kind="stable")[:_STARTS]]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.data.dataset import canonical_order
-from gpfuse.search import candidates, learning
+from gpfuse.search import candidates, learning, pareto, trade_offs
 from gpfuse.search.acquisitions import Utility
 from gpfuse.search.history import History, Proposal
 from gpfuse.search.models import SearchModels
@@ -43,6 +43,15 @@ def _share_left(after_this_run: float, target_cost: float, budget: float) -> flo
     return after_this_run / budget if after_this_run >= target_cost else 0.0
 
 
+def _standing(history: History) -> Array:
+    """Lower for a better run: its value or, with several objectives, how many fronts lie ahead of it."""
+    if not history.others:
+        return history.values
+    standing = history.values.copy()
+    standing[history.done] = pareto.front_numbers(history.objectives[history.done])
+    return standing
+
+
 @dataclass(frozen=True)
 class Planner:
     space: Space
@@ -54,6 +63,8 @@ class Planner:
     """How many times each proposal is run."""
     composition: Composition | None = None
     """It goes with an `OutputHistory`."""
+    objective_limits: tuple[float, ...] = ()
+    """Of several objectives, as for `FrontModels`."""
 
     def propose(self, history: History, spent: float, budget: float, number: int) -> Proposal:
         """It depends only on the seed, its own `number` and the runs, in any order. `spent` counts pending runs too."""
@@ -68,12 +79,15 @@ class Planner:
         models = self.models(history, rng, may_take_logarithm=isinstance(self.acquisition, str) and not self.robust)
         proposal = self._from_first_design(history, models, affordable, budget, rng)
         if proposal is None and (history.done & history.of(target)).any():
+            left = _share_left(remaining - costs[target], costs[target], budget)
             if self.robust:
                 proposal = self.robust.propose(self.space, models, affordable, rng)
             elif self.acquisition in learning.METHODS:
                 proposal = learning.propose(self.space, history, str(self.acquisition), affordable, self.seed, rng)
+            elif history.others:
+                search = trade_offs.FrontSearch(self.space, history, self.front_models(models), left, rng)
+                proposal = search.propose(affordable)
             else:
-                left = _share_left(remaining - costs[target], costs[target], budget)
                 if self.space.fixed:
                     history = self._among_the_fixed(history)
                     models = replace(models, history=self._among_the_fixed(models.history))
@@ -93,14 +107,22 @@ class Planner:
     def models(self, history: History, rng: np.random.Generator, may_take_logarithm: bool = False) -> NoisyModels:
         """Of a long history they see the best runs, the unfinished ones and a sample of the rest."""
         if len(history) > _MOST_MODELLED_RUNS:
-            rank = np.argsort(np.argsort(np.nan_to_num(history.values, nan=-np.inf)))
+            rank = np.argsort(np.argsort(np.nan_to_num(_standing(history), nan=-np.inf)))
             priority = np.where(rank < _MOST_MODELLED_RUNS / 2, 0, rng.random(len(rank))) - history.of(history.target)
             history = history.take(np.sort(np.argsort(priority)[:_MOST_MODELLED_RUNS]))
         space = self.space
         spec = RepeatSpec(space.inputs, space.table is not None, may_take_logarithm, self.seed, space.angles)
+        if history.others:
+            spec = trade_offs.FrontSpec(**vars(spec), has_plain_constraints=self.composition is None)
         if self.composition and isinstance(history, OutputHistory):
             return ComposedModels(spec, history, self.composition)
         return NoisyModels(spec, history)
+
+    def front_models(self, models: NoisyModels) -> trade_offs.FrontModels:
+        """With fixed values, the front to improve on is that of the runs which have them."""
+        if self.space.fixed:
+            models = replace(models, history=self._among_the_fixed(models.history))
+        return trade_offs.FrontModels(models, np.array(self.objective_limits))
 
     def _design_sizes(self, costs: Array, budget: float) -> list[int]:
         """For each source. The cheap ones get a broad look at a small share of what the target's design costs."""

@@ -28,6 +28,25 @@ _SCATTERED, _NEARBY, _CENTRES, _REACH = 300, 500, 3, 0.3
 _JITTER = 1e-12
 
 
+def _repeatable(space: Space, history: History) -> np.ndarray:
+    """The target's finished runs that may be asked for. A point where one has failed is left alone."""
+    own = history.of(history.target)
+    rows = history.done & history.inside & own
+    X, failures = history.X[rows], history.X[history.failed & own]
+    rows[rows] = space.is_allowed(X) & candidates.is_new(space, X, failures)
+    return rows
+
+
+def point_to_check(space: Space, history: History) -> Array | None:
+    """The best run's, whose repeat settles whether there is noise; None if a repeat is under way, or has been tried."""
+    rows, own = np.flatnonzero(_repeatable(space, history)), history.X[history.of(history.target)]
+    if not len(rows) or len(distinct(own)) < len(own):
+        return None
+    # With several objectives, none of them may decide.
+    values = np.zeros(len(rows)) if history.others else history.values[rows]
+    return history.X[rows[np.lexsort((values, ~history.feasible[rows]))[0]]]
+
+
 @dataclass(frozen=True, eq=False)
 class Repeater:
     """Reviews one proposal."""
@@ -48,16 +67,12 @@ class Repeater:
             with threads_for(len(self.history)):
                 point = self._under_noise(new, is_last)
         else:
-            point = self._check() if None in shown and self._is_worth_a_check(new, is_last) else None
+            point = (
+                point_to_check(self.space, self.history)
+                if None in shown and self._is_worth_a_check(new, is_last)
+                else None
+            )
         return new if point is None else Proposal(point, target)
-
-    def _repeatable(self) -> np.ndarray:
-        """The target's finished runs that may be asked for. A point where one has failed is left alone."""
-        history, own = self.history, self.history.of(self.history.target)
-        rows = history.done & history.inside & own
-        X, failures = history.X[rows], history.X[history.failed & own]
-        rows[rows] = self.space.is_allowed(X) & candidates.is_new(self.space, X, failures)
-        return rows
 
     def _is_worth_a_check(self, new: Proposal | None, is_last: bool) -> bool:
         models, runs = self.models, self.history.of(self.history.target).sum()
@@ -70,14 +85,6 @@ class Repeater:
         if models.spec.is_table:  # no candidate need lie close enough to another to reveal noise
             return models.may_be_noisy if runs >= _AMPLE_RUNS else models.looks_noisy
         return any(map(has_found_noise, models.posteriors)) and models.looks_noisy
-
-    def _check(self) -> Array | None:
-        """The best run's point; None if a repeat is under way, or has been tried."""
-        history, rows = self.history, np.flatnonzero(self._repeatable())
-        own = history.X[history.of(history.target)]
-        if not len(rows) or len(distinct(own)) < len(own):
-            return None
-        return history.X[rows[np.lexsort((history.values[rows], ~history.feasible[rows]))[0]]]
 
     def _log_discounts(self, X: Array) -> Array:
         posterior, points = self.models.believer, self.models.on_target(X)
@@ -103,7 +110,7 @@ class Repeater:
     def _under_noise(self, new: Proposal | None, is_last: bool) -> Array | None:
         """The point that is worth more than the new one, if any is."""
         models, history = self.models, self.history
-        X = distinct(history.X[self._repeatable()])
+        X = distinct(history.X[_repeatable(self.space, self.history)])
         if new is not None:
             if not len(models.leaders.X):  # feasibility is still being sought
                 return None

@@ -54,7 +54,7 @@ class NoisyAnswer(NamedTuple):
 
 def noisy_answer(state: StudyState, shown_only: bool = False) -> NoisyAnswer | None:
     """None if the runs are exact as far as is known, or if the study looks for no best point of its own."""
-    if state.uncertainty or state.goal.aim == "learn":
+    if state.uncertainty or not state.goal.has_best:
         return None
     trials = state.trials()
     if not (is_shown := any(shown_noise(state.history(trials)))) and shown_only:

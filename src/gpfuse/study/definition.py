@@ -92,7 +92,7 @@ class Definition:
             "inputs": inputs,
             "sources": list(self.sources.given.items()),
             "target": self.sources.target,
-            self.goal.aim: ", ".join(each.text for each in self.goal.quantities),
+            **{aim: ", ".join(each.text for each in own) for aim, own in self.goal.aims.items()},
             "constraints": [limit.text for limit in self.goal.limits],
         }
         return json.loads(to_json(description))

@@ -12,8 +12,9 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.search.dimensions import Real
+from gpfuse.search.expressions import Expression
 from gpfuse.search.space import Space
-from gpfuse.study.goal import Goal
+from gpfuse.study.goal import Goal, columns_of
 from gpfuse.study.trial import DONE, FAILED, Trial
 
 # Smaller values are never suspected: the tail of a narrow peak also lies many decades below its top.
@@ -87,15 +88,19 @@ def _numeric_inputs(trials: list[Trial], space: Space) -> Array:
 def screened(trials: list[Trial], space: Space, goal: Goal) -> list[Trial]:
     """The trials, with those failed whose objective, or an output that the goal reads, has diverged."""
     by_number = {trial.number: trial for trial in trials}
+    checked: list[str | Expression] = [*sorted(goal.needs), *goal.quantities]  # the objectives come last
     for source in {trial.source for trial in trials}:
-        for output in (*sorted(goal.needs), None):  # the objective comes last
+        for output in checked:
             done = [trial for trial in by_number.values() if trial.state == DONE and trial.source == source]
-            values = np.array([trial.value if output is None else trial.outputs[output] for trial in done])
+            if isinstance(output, str):
+                name, values = output, np.array([trial.outputs[output] for trial in done])
+            else:
+                name, values = output.text, np.broadcast_to(output(columns_of(done, output)), len(done))
             if not (np.abs(values) >= _LEAST_DIVERGED).any():
                 continue
             # An expression may be finite where one of its outputs is not, as 1 / cd is.
             values = np.nan_to_num(values)
             for at in np.flatnonzero(diverged(values, _numeric_inputs(done, space))):
-                reason = f"{output or goal.objective.text} is {values[at]:.3g}, which is taken for a diverged run"
+                reason = f"{name} is {values[at]:.3g}, which is taken for a diverged run"
                 by_number[done[at].number] = replace(done[at], state=FAILED, reason=reason, value=None)
     return list(by_number.values())

@@ -10,12 +10,15 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.errors import InputError
 from gpfuse.search.dimensions import Category, Dimension, is_usable_number
-from gpfuse.search.expressions import Equality, Expression, margins
+from gpfuse.search.expressions import Equality, Expression, Margin, margins
 from gpfuse.search.space import Allowed, Params
 from gpfuse.study.outcome import SOLE_OUTPUT
 from gpfuse.study.trial import DONE, FAILED, PENDING, Trial
 
 Constraints = Sequence[str | Callable[[Params], bool]]
+
+# With more, nearly every run is on the front, which then tells nothing.
+_MOST_OBJECTIVES = 6
 
 
 def columns_of(trials: Sequence[Trial], expression: Expression) -> dict[str, Array]:
@@ -40,17 +43,26 @@ def _require_numbers(expression: Expression, inputs: Mapping[str, Dimension]) ->
             )
 
 
+def _expressions(aim: str, texts: Any) -> list[Expression]:
+    if not isinstance(texts, list | tuple):
+        return [Expression(texts)]
+    if not texts:
+        raise InputError(f'{aim} must name one or more outputs, as in ["cl", "cd"].')
+    return list(map(Expression, texts))
+
+
 class Goal:
-    """An objective and its constraints.
+    """One objective or several, and the constraints.
 
     Attributes
     ----------
-    aim : "minimize", "maximize" or "learn".
-    sign : −1 when maximising, so that sign × objective is always minimised.
+    aims : from "minimize", "maximize" or "learn" to the expressions that were given for it.
+    quantities : all of those. `objective` is the first.
+    signs : for each of them, −1 if it is maximised, so that sign × objective is always minimised. `sign` is the first.
+    learns, is_trade_off, has_best : which one holds: it learns, or optimises several objectives, or a single one.
     allowed : the constraints that name only inputs, or are functions of the params. They narrow the space.
     limits : the constraints on outputs, each as a margin that is at least zero where it holds.
-    quantities : the objective, and any further expressions to learn.
-    expressions : the objective, the limits, and then those further ones.
+    expressions : the objective, the limits, and then the further quantities.
     needs : the outputs that those read.
     """
 
@@ -58,17 +70,24 @@ class Goal:
         self, aims: Mapping[str, str | Sequence[str] | None], constraints: Constraints, inputs: Mapping[str, Dimension]
     ) -> None:
         given = {aim: text for aim, text in aims.items() if text is not None} or {"minimize": SOLE_OUTPUT}
-        if len(given) > 1:
-            raise InputError(f"Give only one of {', '.join(aims)}.")
-        [(self.aim, text)] = given.items()
-        texts: Sequence[Any] = text if self.aim == "learn" and isinstance(text, list | tuple) else [text]
-        self.quantities = [Expression(each) for each in texts]
-        if not texts or len({each.text for each in self.quantities}) < len(texts):
-            raise InputError('learn must name one or more outputs, each once, as in ["cl", "cd"].')
+        if "learn" in given and len(given) > 1:
+            raise InputError("learn does not go with minimize or maximize; give only one of them.")
+        self.aims = {aim: _expressions(aim, texts) for aim, texts in given.items()}
+        self.quantities = [each for own in self.aims.values() for each in own]
+        self.signs = np.array([-1.0 if aim == "maximize" else 1.0 for aim, own in self.aims.items() for _ in own])
+        self.learns = "learn" in given
+        self.is_trade_off = not self.learns and len(self.quantities) > 1
+        self.has_best = not self.learns and not self.is_trade_off
+        texts = [each.text for each in self.quantities]
+        if twice := [text for text in texts if texts.count(text) > 1]:
+            raise InputError(f"{' and '.join(given)} must name each output once, and {twice[0]!r:.80} comes twice.")
+        if self.is_trade_off and len(texts) > _MOST_OBJECTIVES:
+            raise InputError(
+                f"A study may have up to {_MOST_OBJECTIVES} objectives, not {len(texts)}; make the others constraints."
+            )
         for quantity in self.quantities:
             _require_numbers(quantity, inputs)
-        self.objective = self.quantities[0]
-        self.sign = -1.0 if self.aim == "maximize" else 1.0
+        self.objective, self.sign = self.quantities[0], float(self.signs[0])
         self.allowed: list[Allowed] = []
         self.limits: list[Expression] = []
         for constraint in [constraints] if isinstance(constraints, str) else constraints:
@@ -90,6 +109,19 @@ class Goal:
         self.expressions = (self.objective, *self.limits, *self.quantities[1:])
         self.needs = {name for expression in self.expressions for name in expression.names} - inputs.keys()
 
+    def in_words(self, label: str | None = None) -> str:
+        """As in "minimize mass, cd and maximize cl". A label stands for the objective."""
+        return " and ".join(f"{aim} {label or ', '.join(each.text for each in own)}" for aim, own in self.aims.items())
+
+    @property
+    def objective_limits(self) -> tuple[float, ...]:
+        """For each objective, the most that a constraint such as "mass <= 12" allows of sign × objective."""
+        limits = []
+        for quantity, sign in zip(self.quantities, self.signs, strict=True):
+            bounds = [each.bound_on(quantity, sign) for each in self.limits if isinstance(each, Margin)]
+            limits.append(min(bounds, default=np.inf))
+        return tuple(limits)
+
     def columns(self, of: Sequence[Expression]) -> list[int]:
         """The positions of these among `expressions`."""
         return [self.expressions.index(each) for each in of]
@@ -106,6 +138,10 @@ class Goal:
         for column, expression in enumerate(self.expressions):
             table[rows, column] = expression(columns_of([trials[at] for at in rows], expression))
         return table
+
+    def values(self, trial: Trial) -> dict[str, float]:
+        """A finished run's `quantities`, by their text."""
+        return {each.text: float(each(trial.outputs | trial.params)) for each in self.quantities}
 
     def margins(self, trial: Trial) -> list[float]:
         """By how much a finished run meets each limit."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,10 @@ from gpfuse.intervals import Z95
 from gpfuse.search.dimensions import Category, Ordered
 from gpfuse.search.space import Params
 from gpfuse.study.answers import noisy_answer
-from gpfuse.study.simulators import OfVector
+from gpfuse.study.front import confirmed_front, is_shown_noisy, predicted_front
+from gpfuse.study.log import RunLog
+from gpfuse.study.outcome import SOLE_OUTPUT
+from gpfuse.study.simulators import OfVector, named_values
 from gpfuse.study.study import Study
 from gpfuse.study.trial import PENDING, Prediction, Trial
 
@@ -41,9 +46,13 @@ def _starting_points(study: Study, x0: Any) -> list[Params]:
     return [checked(point) for point in x0]
 
 
+def _has_several_values(y0: Any, starts: list[Params]) -> bool:
+    return len(starts) == 1 or np.shape(y0)[:-1] == (len(starts),)
+
+
 def _start_from(study: Study, starts: list[Params], y0: Any) -> None:
-    if y0 is not None and np.size(y0) != len(starts):
-        raise InputError(f"y0 must have one value for each of the {len(starts)} rows of x0.")
+    if y0 is not None and np.size(y0) != len(starts) and not _has_several_values(y0, starts):
+        raise InputError(f"y0 must have one value, or one row of them, for each of the {len(starts)} rows of x0.")
     with study.transaction():
         known = [trial.params for trial in study.trials]  # of a study that is being resumed
         for at, params in enumerate(starts):
@@ -52,7 +61,52 @@ def _start_from(study: Study, starts: list[Params], y0: Any) -> None:
             if y0 is None:
                 study.enqueue(params)
             else:
-                study.add(params, np.ravel(y0)[at])
+                study.add(params, named_values(np.reshape(y0, (len(starts), -1))[at]))
+
+
+class _SeveralValues(Exception):
+    """A study of one objective has found that its function returns more."""
+
+
+def _value_names(trials: list[Trial]) -> list[str]:
+    """Those of the first run that returned several values."""
+    several = [list(each.outputs) for each in trials if "f1" in each.outputs and SOLE_OUTPUT not in each.outputs]
+    return several[0] if several else []
+
+
+def _stop_at_several_values(trial: Trial) -> None:
+    if _value_names([trial]):
+        raise _SeveralValues
+
+
+def _stored_names(path: Any) -> list[str]:
+    with closing(RunLog(path)) as log:
+        return _value_names(log.trials())
+
+
+def _with_all_objectives(study: Study, make: Callable[..., Study]) -> Study:
+    """The same runs in a study of all the values that they have."""
+    trials, wider = study.trials, make(minimize=_value_names(study.trials))
+    for trial in trials if wider.state.log.path is None else ():
+        wider.state.log.write(trial)
+    study.close()
+    return wider
+
+
+def _front_result(study: Study, vector: Callable[[Params], Any], given: int) -> OptimizeResult:
+    is_shown = is_shown_noisy(study.state)
+    front = predicted_front(study.state) if is_shown else confirmed_front(study.state)
+    ended, found = [trial for trial in study.trials if trial.state != PENDING], bool(front.params)
+    return OptimizeResult(
+        x=np.array([vector(params) for params in front.params]).reshape(-1, len(study.space.dimensions)),
+        fun=front.values,
+        interval=(front.values, front.values) if front.intervals is None else tuple(front.intervals),
+        knee=front.knee if found else None,
+        nfev=len(ended) - given,
+        success=found,
+        message=_message(study, ended, found, is_shown),
+        study=study,
+    )
 
 
 def _answer(study: Study) -> tuple[Prediction | None, bool]:
@@ -65,8 +119,8 @@ def _answer(study: Study) -> tuple[Prediction | None, bool]:
     return Prediction(best.params, best.value, np.nan if noisy else 0.0), False
 
 
-def _message(study: Study, ended: list[Trial], answer: Prediction | None, is_noisy: bool) -> str:
-    if answer is not None:
+def _message(study: Study, ended: list[Trial], has_answer: bool, is_noisy: bool) -> str:
+    if has_answer:
         return str(study.stop_reason) + ("; the runs are noisy, so x and fun are the model's" if is_noisy else "")
     message = f"{study.stop_reason}, with no {'point that is likely to be feasible' if is_noisy else 'feasible run'}"
     if failures := [trial.reason for trial in ended if trial.reason]:
@@ -92,7 +146,8 @@ def minimize(
     Parameters
     ----------
     f : function
-        f(x), or f(x, source) if `sources` are given. `x` is an array with a value for each input.
+        f(x), or f(x, source) if `sources` are given. `x` is an array with a value for each input. If it returns
+        several numbers they are called f0, f1, …, and all are minimised unless `minimize` or `maximize` says otherwise.
     bounds : list or scipy.optimize.Bounds
         A (low, high), `Real`, `Integer` or list of choices for each input. Constraints call the inputs x0, x1, ….
     budget : float, default 60
@@ -101,7 +156,7 @@ def minimize(
         The same seed gives the same runs.
     x0 : array of shape (inputs,) or (points, inputs), optional
         Points that are run first, as far as the budget goes. One outside the bounds is never the answer.
-    y0 : array of shape (points,), optional
+    y0 : array of shape (points,) or (points, objectives), optional
         The values at `x0`, if they are known. Those points are then neither run nor charged.
     stop_at, workers, executor : optional
         As for `Study.run`.
@@ -113,7 +168,8 @@ def minimize(
     scipy.optimize.OptimizeResult
         The best run's `x` and `fun`, the number of runs `nfev`, `success`, `message`, and the `study`. If noise is
         stated, or a repeated run shows it, `x` and `fun` are the model's answer. `std` is the standard deviation of
-        `fun`, and `interval` its 95% interval; for exact runs they have no width.
+        `fun`, and `interval` its 95% interval; for exact runs they have no width. With several objectives, `x` and
+        `fun` have a row for each design of the front, `knee` is the row of the best balance, and there is no `std`.
 
     Examples
     --------
@@ -128,12 +184,25 @@ def minimize(
         raise InputError("bounds must be a list with a (low, high) for each input; for named inputs, use a Study.")
     if options.get("uncertain") is not None:
         raise InputError("minimize gives the best single run; for uncertain inputs, use a Study.")
-    study = Study({f"x{at}": each for at, each in enumerate(bounds)}, random_state=random_state, **options)
+    make = partial(Study, {f"x{at}": each for at, each in enumerate(bounds)}, random_state=random_state, **options)
+    # How many values f returns is known only once it has run.
+    is_open = all(options.get(aim) is None for aim in ("minimize", "maximize", "learn"))
+    names = _stored_names(options["path"]) if is_open and options.get("path") is not None else []
+    study = make(minimize=names) if names else make()
     has_choices = any(isinstance(kind, Category | Ordered) for kind in study.space.dimensions.values())
     simulate = OfVector(f, tuple(study.space.dimensions), object if has_choices else float)
     starts = [] if x0 is None else _starting_points(study, x0)
     _start_from(study, starts, y0)
-    study.run(simulate, budget, stop_at=stop_at, workers=workers, executor=executor)
+    is_open, given = is_open and not names, 0 if y0 is None else len(starts)
+    run = partial(Study.run, simulate=simulate, budget=budget, stop_at=stop_at, workers=workers, executor=executor)
+    try:
+        for trial in study.trials if is_open else ():
+            _stop_at_several_values(trial)
+        run(study, callback=_stop_at_several_values if is_open else None)
+    except _SeveralValues:
+        run(study := _with_all_objectives(study, make))
+    if study.goal.is_trade_off:
+        return _front_result(study, simulate.vector, given)
 
     best, is_noisy = _answer(study)
     fun, std = (np.nan, np.nan) if best is None else (best.value, best.std)
@@ -143,8 +212,8 @@ def minimize(
         fun=fun,
         std=std,
         interval=(fun - Z95 * std, fun + Z95 * std),
-        nfev=len(ended) - (0 if y0 is None else len(starts)),
+        nfev=len(ended) - given,
         success=best is not None,
-        message=_message(study, ended, best, is_noisy),
+        message=_message(study, ended, best is not None, is_noisy),
         study=study,
     )

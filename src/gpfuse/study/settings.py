@@ -96,8 +96,8 @@ class SourceSettings(CommandSettings):
 class Settings(CommandSettings):
     """A whole study file. The keys of a command at its top serve a study without sources, or are their defaults."""
 
-    minimize: str | None = None
-    maximize: str | None = None
+    minimize: str | list[str] | None = None
+    maximize: str | list[str] | None = None
     learn: str | list[str] | None = None
     constraints: list[str] | str = []
     budget: Positive | None = None
@@ -120,8 +120,8 @@ class Settings(CommandSettings):
 
     @model_validator(mode="after")
     def _is_complete(self) -> "Settings":
-        if [self.minimize, self.maximize, self.learn].count(None) != 2:
-            raise ValueError('give one of minimize, maximize and learn, as in maximize = "cl / cd".')
+        if (self.minimize is None and self.maximize is None) == (self.learn is None):
+            raise ValueError('give minimize, maximize or both, as in maximize = "cl / cd"; or else learn.')
         if bool(self.inputs) == bool(self.candidates):
             raise ValueError("give either [inputs], with lines such as camber = [0.0, 0.08], or a candidates file.")
         if self.columns and not self.candidates:

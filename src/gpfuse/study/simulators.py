@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sized
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -68,7 +68,16 @@ class OfVector:
         return np.fromiter((params[name] for name in self.names), dtype=self.dtype)
 
     def __call__(self, params: dict[str, Any], *source: Any) -> Any:
-        return self.f(self.vector(params), *source)
+        return named_values(self.f(self.vector(params), *source))
+
+
+def named_values(result: Any) -> Any:
+    """Several numbers as the outputs f0, f1, …; anything else as it is."""
+    values = result.tolist() if getattr(result, "ndim", 0) == 1 and not hasattr(result, "items") else result
+    if not isinstance(values, list | tuple) or len(values) < 2:
+        return result
+    is_nested = any(isinstance(each, Sized) and getattr(each, "size", None) != 1 for each in values)
+    return result if is_nested else {f"f{at}": value for at, value in enumerate(values)}
 
 
 def _argument_count(simulate: Callable[..., Any], labels: list[Any]) -> int:

@@ -67,6 +67,10 @@ class StudyState:
         """What is optimised or learned, in words."""
         return self.uncertainty.label if self.uncertainty else ", ".join(each.text for each in self.goal.quantities)
 
+    @property
+    def title(self) -> str:
+        return f"Study to {self.goal.in_words(self.uncertainty.label if self.uncertainty else None)}"
+
     def trials(self) -> list[Trial]:
         """Every trial, as the goal judges it. Those that diverged are failed."""
         return screened(self.log.trials(), self.space, self.goal)
@@ -99,17 +103,24 @@ class StudyState:
         columns = self.goal.columns(self.goal.limits if further is None else further)
         costs = self.sources.costs(trials)
         labels = list(costs)
-        scores = self.goal.scores(trials)
+        scores, variances = self.goal.scores(trials), self.noise.variances(trials)
         history = History(
             self.space.encode_points([trial.params for trial in trials]),
             source=np.array([labels.index(trial.source) for trial in trials], dtype=np.int64),
             values=self.goal.sign * scores[:, 0],
             margins=scores[:, columns],
-            variances=self.noise.variances(trials)[:, [0, *columns]],
+            variances=variances[:, [0, *columns]],
             failed=np.array([trial.state == FAILED for trial in trials], dtype=bool),
             inside=self.inside(trials),
             costs=np.array(list(costs.values())),
         )
+        if self.goal.is_trade_off:
+            signed = zip(self.goal.columns(self.goal.quantities[1:]), self.goal.signs[1:], strict=True)
+            others = [
+                replace(history, values=sign * scores[:, at], margins=scores[:, :0], variances=variances[:, [at]])
+                for at, sign in signed
+            ]
+            history = replace(history, others=tuple(others))
         if (composition := self.planner.composition) is None:
             return history
         outputs, variances = outputs_of(trials, composition.outputs), self.noise.of_outputs(trials, composition.outputs)
@@ -164,7 +175,7 @@ class StudyState:
         if untimed and spent < budget:
             proposal = Proposal(self.central_point(), labels.index(untimed[0]))
         else:
-            history = self.history(trials, self.goal.quantities[1:] if self.goal.aim == "learn" else None)
+            history = self.history(trials, self.goal.quantities[1:] if self.goal.learns else None)
             proposal = self.planner.propose(history, spent, budget, number)
         if self.planner.replicates > 1:
             self._set_due(self._due() + [number] * (self.planner.replicates - 1))

@@ -18,7 +18,7 @@ from gpfuse.search.dimensions import is_usable_number, shown
 from gpfuse.search.outputs import Composition
 from gpfuse.search.planner import Planner
 from gpfuse.search.space import Params, Space
-from gpfuse.study import views
+from gpfuse.study import front_views, views
 from gpfuse.study.answers import noisy_answer
 from gpfuse.study.definition import Definition
 from gpfuse.study.dispatch import Dispatcher
@@ -30,6 +30,7 @@ from gpfuse.study.outcome import Outcome, outputs_from
 from gpfuse.study.simulators import Function, Simulator
 from gpfuse.study.sources import Sources
 from gpfuse.study.state import StudyState
+from gpfuse.study.status import facts
 from gpfuse.study.trial import DONE, PENDING, QUEUED, Prediction, Trial
 from gpfuse.study.uncertainty import Uncertainty, with_weighted_lists
 
@@ -42,10 +43,12 @@ _KEPT_UNLESS_REPLACED = "that is kept, unless you tell with replace=True."
 
 
 def _checked_acquisition(acquisition: AcquisitionOption, goal: Goal) -> AcquisitionOption:
-    choices = learning.METHODS if goal.aim == "learn" else tuple(acquisitions.BY_NAME)
+    choices = learning.METHODS if goal.learns else tuple(acquisitions.BY_NAME)
     if is_auto(acquisition):
         return choices[0]
-    if goal.aim == "learn" or not callable(acquisition):
+    if goal.is_trade_off and acquisition != choices[0]:
+        raise InputError("Several objectives are searched by their expected hypervolume; leave acquisition out.")
+    if goal.learns or not callable(acquisition):
         one_of("acquisition", acquisition, choices)
     return acquisition
 
@@ -70,13 +73,14 @@ class Study:
         The file that keeps the runs, and from which a study is resumed. By default they are in memory.
     random_state : int, default 0
         The same seed and the same results give the same runs.
-    minimize, maximize, learn : str, optional
-        An expression of the outputs and inputs, such as "cl / cd"; give at most one. By default the number that a
-        run returns is minimised. A name that is not one word goes in backticks, unless it stands alone. `learn` may
-        be a list of several.
+    minimize, maximize, learn : str or list, optional
+        Expressions of the outputs and inputs, such as "cl / cd". By default the number that a run returns is
+        minimised. A name that is not one word goes in backticks, unless it stands alone. `minimize` and `maximize`
+        may go together: with two to six objectives, the answer is the `front`.
     constraints : list, optional
         Comparisons of outputs or inputs, such as "cm >= -0.08"; or functions of the params that say if they may be run.
-        Inputs may also have linear equalities, such as "a + b + c == 1".
+        Inputs may also have linear equalities, such as "a + b + c == 1". One on an objective, such as "mass <= 12",
+        marks the part of a front that is of interest.
     acquisition : str or function, default "auto"
         "log_ei" (the default), "probability", "bound", "thompson", "entropy", or utility(mean, std, best) for
         minimisation. To learn: "integrated_variance" (the default) or "variance".
@@ -108,8 +112,8 @@ class Study:
         path: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
         *,
-        minimize: str | None = None,
-        maximize: str | None = None,
+        minimize: str | Sequence[str] | None = None,
+        maximize: str | Sequence[str] | None = None,
         learn: str | Sequence[str] | None = None,
         constraints: Constraints = (),
         acquisition: AcquisitionOption = "auto",
@@ -148,10 +152,11 @@ class Study:
         robust = self.uncertainty.robust if self.uncertainty else None
         design_size = int(first_runs) if first_runs else None
         planner = Planner(self.space, self.acquisition, design_size, seed_from(random_state), robust, int(replicates))
-        objective = self.goal.objective if known_noise.suits_outputs else None
+        objective = self.goal.objective if known_noise.suits_outputs and self.goal.has_best else None
         composition = Composition(self.space, objective, self.goal.sign, self.goal.limits)
-        if not composition.is_plain and not robust and self.goal.aim != "learn":
+        if not composition.is_plain and not robust and not self.goal.learns:
             planner = dataclasses.replace(planner, composition=composition)
+        planner = dataclasses.replace(planner, objective_limits=self.goal.objective_limits)
         definition = Definition(self.space, self.goal, self._sources)
         self._log = RunLog(path)
         definition.adopt(self._log)
@@ -429,7 +434,7 @@ class Study:
         workers: int | None = None,
         executor: Executor | None = None,
         callback: Callable[[Trial], object] | None = None,
-    ) -> Trial | Prediction | None:
+    ) -> Any:
         """Ask, simulate and tell until it is time to stop. Runs that were queued or interrupted come first.
 
         Parameters
@@ -452,7 +457,8 @@ class Study:
         Returns
         -------
         `best`, or with uncertain inputs `predicted_best`. Under noise it is the most typical run at `predicted_best`,
-        or that prediction if the target has none there. `stop_reason` says why it stopped.
+        or that prediction if the target has none there. With several objectives it is `front`. `stop_reason`
+        says why it stopped.
         """
         if budget is None and not self.has_waiting_runs:
             raise InputError(
@@ -464,9 +470,13 @@ class Study:
             raise InputError(f"stop_at must be a number, not {shown(stop_at)}.")
         if self.uncertainty and stop_at is not None:
             raise InputError("stop_at does not go with uncertain inputs, since no single run confirms a statistic.")
+        if self.goal.is_trade_off and stop_at is not None:
+            raise InputError("stop_at does not go with several objectives; limit them with constraints.")
         if not isinstance(simulate, Simulator):
             simulate = Function(simulate, list(self._sources.given), self.goal.needs, self._log.path)
         Dispatcher(self.state, simulate, budget, stop_at, callback).run(workers, executor)
+        if self.goal.is_trade_off:
+            return self.front
         if (answer := noisy_answer(self.state, shown_only=True)) and answer.predicted:
             return answer.runs[0] if answer.runs else answer.predicted
         return self.predicted_best if self.uncertainty else self.best
@@ -478,8 +488,11 @@ class Study:
 
     @property
     def runs(self) -> Any:
-        """A DataFrame: trial, source, state, cost, the inputs, the outputs, and the reason for a failure."""
-        return views.table(self.trials, self.space)
+        """A DataFrame: trial, source, state, cost, the inputs, the outputs, and the reason for a failure.
+
+        With several objectives, the column `front` says "yes" or "knee" for the runs that nothing beats.
+        """
+        return front_views.marked_runs(self.state) if self.goal.is_trade_off else views.table(self.trials, self.space)
 
     @property
     def revisions(self) -> Any:
@@ -501,7 +514,41 @@ class Study:
         It is None if there is none yet, and always with uncertain inputs. Under noise it is partly luck, and
         `predicted_best` is the answer.
         """
+        self._require_one_objective("front")
         return self.state.best()
+
+    def _require_one_objective(self, instead: str) -> None:
+        if self.goal.is_trade_off:
+            raise InputError(
+                f"With several objectives no one design is best; use study.{instead}, "
+                "whose column knee marks the best balance."
+            )
+
+    @property
+    def front(self) -> Any:
+        """With several objectives, a DataFrame of the feasible runs on the target that nothing beats.
+
+        It has `trial`, the inputs, the outputs, the objectives, and `knee`, which marks the best balance. The rows are
+        in the order of the first objective. Under noise they are partly luck, and `predicted_front` is the answer.
+
+        Examples
+        --------
+        >>> study = Study({"x": (0.0, 1.0)}, minimize="mass", maximize="strength")
+        >>> for x, strength in [(0.2, 5.0), (0.5, 4.0), (0.9, 7.0)]:
+        ...     study.add({"x": x}, {"mass": 10 * x, "strength": strength})
+        >>> study.front.x.tolist()
+        [0.2, 0.9]
+        """
+        return front_views.confirmed_table(self.state)
+
+    @property
+    def predicted_front(self) -> Any:
+        """With several objectives, a DataFrame of up to 50 designs along the front that `model()` expects.
+
+        They need not have been run, and are likely to be feasible. Each objective has its mean and, in the columns
+        with `_lower` and `_upper`, its 95% interval. It is empty until two runs have finished on the target.
+        """
+        return front_views.predicted_table(self.state)
 
     @property
     def predicted_best(self) -> Prediction | None:
@@ -511,6 +558,7 @@ class Study:
         estimate. It is None until two runs have finished on the target. Where an expression is better predicted from
         its outputs, it comes from the default model of those.
         """
+        self._require_one_objective("predicted_front")
         return self.state.predicted_best(self.trials)
 
     def model(self) -> Any:
@@ -518,8 +566,8 @@ class Study:
 
         Returns
         -------
-        A `GP`, or with several sources a `MultiFidelityGP`. It has an output for each one that is learned, and knows
-        each category by its text.
+        A `GP`, or with several sources a `MultiFidelityGP`. It has an output for each objective, or all that is
+        learned, and knows each category by its text.
         """
         from gpfuse.estimators.gp import estimator_of  # scikit-learn is slow to load
 
@@ -546,4 +594,4 @@ class Study:
         return self.space.decode(self.state.central_point()[None])[0]
 
     def _repr_html_(self) -> str:
-        return html_table(views.facts(self.state), f"Study to {self.goal.aim} {self.quantity}")
+        return html_table(facts(self.state), self.state.title)

@@ -86,7 +86,8 @@ def _require_supported(space: Space, goal: Goal, names: list[str]) -> None:
     constrained = [rule.text for rule in goal.allowed if isinstance(rule, Expression) and rule.names & set(names)]
     conditional = {each for name, kind in space.dimensions.items() if kind.when for each in (name, *kind.when)}
     for is_refused, what in (
-        (goal.aim == "learn", "learn; learn the function, then use expectation on its model"),
+        (goal.learns, "learn; learn the function, then use expectation on its model"),
+        (goal.is_trade_off, "several objectives; keep one, or combine them in an expression"),
         (space.table is not None, "a table of candidates; give the inputs' bounds"),
         (goal.limits, "constraints on outputs; add a penalty to the objective"),
         (constrained, f"a constraint on one of them ({', '.join(constrained)}); constrain only the design"),

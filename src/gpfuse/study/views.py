@@ -1,9 +1,8 @@
-"""A study's runs as a DataFrame and back, and as a few lines for a terminal or a notebook.
+"""A study's runs as a DataFrame and back, and single runs in words.
 
 pandas is imported on use: it is slow to load, and running a study does not need it.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +10,14 @@ from gpfuse.errors import InputError
 from gpfuse.intervals import Z95
 from gpfuse.search.dimensions import Category, Integer
 from gpfuse.search.space import Params, Space
-from gpfuse.study.answers import NoisyAnswer, noisy_answer
 from gpfuse.study.goal import Goal
 from gpfuse.study.state import StudyState
-from gpfuse.study.trial import DONE, FAILED, PENDING, WITHDRAWN, Prediction, Revision, Trial
+from gpfuse.study.trial import FAILED, PENDING, WITHDRAWN, Prediction, Revision, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
 OWN_COLUMNS = ("trial", "source", "state", "cost", "reason")
-_SHOWN_FAILURES, _SHOWN_REVISIONS = 5, 3
 
 
 def column_for(name: str) -> str:
@@ -49,20 +46,22 @@ def _table(trials: list[Trial], params: "pd.DataFrame") -> "pd.DataFrame":
     return pd.concat([own.drop(columns="reason"), named, own["reason"]], axis=1)
 
 
-def table(trials: list[Trial], space: Space) -> "pd.DataFrame":
-    """A row for each trial: its number, source, state and cost, the inputs, the outputs, and why it failed.
-
-    An input's cell is empty where it does not apply.
-    """
+def inputs_table(designs: list[Params], space: Space) -> "pd.DataFrame":
+    """An input's cell is empty where it does not apply."""
     import pandas as pd
 
-    points, params = [space.applying(trial.params) for trial in trials], {}
+    points, params = list(map(space.applying, designs)), {}
     for name, kind in space.dimensions.items():
         keeps_objects = isinstance(kind, Category) and not is_plain(kind.choices)
         has_gaps = isinstance(kind, Integer) and kind.when
         dtype = object if keeps_objects else "Int64" if has_gaps else None
         params[name] = pd.Series([point.get(name) for point in points], dtype=dtype)
-    return _table(trials, pd.DataFrame(params))
+    return pd.DataFrame(params)
+
+
+def table(trials: list[Trial], space: Space) -> "pd.DataFrame":
+    """A row for each trial: its number, source, state and cost, the inputs, the outputs, and why it failed."""
+    return _table(trials, inputs_table([trial.params for trial in trials], space))
 
 
 def revision_table(revisions: list[Revision]) -> "pd.DataFrame":
@@ -114,17 +113,16 @@ def with_interval(predicted: Prediction) -> str:
     return f"{predicted.value:.6g} ± {Z95 * predicted.std:.2g} (95%)"
 
 
-def _on_source(source: Any) -> str:
+def on_source(source: Any) -> str:
     return "" if source is None else f" on {source}"
 
 
 def describe(state: StudyState, trial: Trial) -> str:
     """One line on a run that has ended."""
-    name = f"trial {trial.number}{_on_source(trial.source)}"
+    name = f"trial {trial.number}{on_source(trial.source)}"
     if trial.state == FAILED:
         return f"{name} failed: {trial.reason}" + (f"; see {trial.log}" if trial.log else "")
-    values = {each.text: float(each(trial.outputs | trial.params)) for each in state.goal.quantities}
-    line = f"{name}: {show_values(values)}"
+    line = f"{name}: {show_values(state.goal.values(trial))}"
     if broken := state.goal.broken(trial):
         return f"{line}, breaks {broken[0]}"
     return line if state.inside([trial])[0] else f"{line}, outside the space"
@@ -154,54 +152,3 @@ def describe_revisions(state: StudyState) -> list[str]:
 def spent_text(state: StudyState, budget: float | None) -> str:
     """The cost so far, as in "12.4 of 25"."""
     return f"{state.spent():.6g}" + (f" of {budget:g}" if budget else "")
-
-
-def _noisy_answer(state: StudyState, answer: NoisyAnswer) -> list[tuple[str, str]]:
-    if (predicted := answer.predicted) is None:
-        rows = [("Best", f"none yet: {answer.obstacle}")]
-    else:
-        rows = [("Best", f"{state.quantity} = {with_interval(predicted)}, by the model, as {answer.cause}")]
-        rows.append(("", show_values(state.space.applying(predicted.params))))
-        rows += [("", f"{name} = {with_interval(each)}") for name, each in answer.outputs.items()]
-        rows += [("", remark) for remark in answer.remarks]
-    if (best := state.best()) and not answer.is_only(best):
-        rows.append(("Best run", f"{state.quantity} = {best.value:.6g} in trial {best.number}, which may be luck"))
-    return rows
-
-
-def _answer(state: StudyState, trials: list[Trial]) -> list[tuple[str, str]]:
-    if answer := noisy_answer(state):
-        return _noisy_answer(state, answer)
-    rows = []
-    if state.uncertainty:
-        rows.append(("Uncertain", f"{', '.join(state.uncertainty.names)}; no single run confirms the answer"))
-    elif best := state.best():
-        rows.append(("Best", f"{state.quantity} = {best.value:.6g}, confirmed by trial {best.number}"))
-        rows += [("", show_values(state.space.applying(best.params))), ("", show_values(best.outputs))]
-    else:
-        rows.append(("Best", "no feasible run on the target yet"))
-    if predicted := state.predicted_best(trials):
-        rows.append(("Predicted", f"{state.quantity} = {with_interval(predicted)}"))
-        rows.append(("", show_values(state.space.applying(predicted.params))))
-    return rows
-
-
-def facts(state: StudyState, budget: float | None = None) -> list[tuple[str, str]]:
-    """How the study is doing, as labelled lines: its cost, its runs, its answer and the latest failures."""
-    trials = state.trials()
-    reason = state.stop_reason()
-    rows = [("Spent", spent_text(state, budget) + (f" ({reason})" if reason else ""))]
-    for source in state.sources.costs(trials):
-        states = Counter(trial.state for trial in trials if trial.source == source)
-        counts = ", ".join(f"{states[each]} {each}" for each in (DONE, FAILED, PENDING))
-        rows.append(("Runs", counts + _on_source(source)))
-    if state.goal.aim != "learn":
-        if outside := int((~state.inside(trials)).sum()):
-            rows.append(("Outside", f"{outside} of them, which inform the model and are never the answer"))
-        rows += _answer(state, trials)
-    revisions = describe_revisions(state)
-    if len(revisions) > _SHOWN_REVISIONS:
-        rows.append(("Revised", f"{len(revisions)} times in all; the latest are"))
-    rows += [("Revised", line) for line in revisions[-_SHOWN_REVISIONS:]]
-    failed = [trial for trial in trials if trial.state == FAILED]
-    return rows + [("Failure", describe(state, trial)) for trial in failed[-_SHOWN_FAILURES:]]
