@@ -120,7 +120,7 @@ def test_a_cheap_source_saves_runs_of_the_target():
     assert set(both.runs.source[both.front.trial]) == {"fine"}
 
 
-@pytest.mark.parametrize("noise", ["auto", 0.02])
+@pytest.mark.parametrize("noise", ["auto", {"mass": 0.02, "lift": 0.02}])
 def test_under_noise_the_answer_is_the_models(noise):
     rng, study = np.random.default_rng(0), gf.Study(SQUARE, **BOTH, noise=noise)
     study.run(lambda params: {name: value + 0.02 * rng.normal() for name, value in bowls(params).items()}, 36)
@@ -208,6 +208,33 @@ def test_minimize_takes_a_function_of_several_values(tmp_path, is_saved):
         assert gf.minimize(lambda x: calls.append(x) or pair(x), [(0, 1)], 14, path=path).nfev == len(calls) == 14
 
 
+@pytest.mark.parametrize("failure", [np.nan, 1e6, None, (np.nan, np.nan)])
+def test_a_bare_value_among_several_is_a_failed_run(failure):
+    result = gf.minimize(lambda x: failure if x[0] < 0.3 else pair(x), [(0, 1)], 8, x0=[[0.5], [0.1]])
+    assert (result.nfev, result.study.trials[1].state) == (8, "failed")
+    assert result.x.min() >= 0.3
+
+
+def test_replicates_are_all_made_and_count_once():
+    result = gf.minimize(pair, [(0.2, 0.8)], 9, replicates=3)
+    assert result.study.runs.x0.value_counts().tolist() == [3, 3, 3]
+    assert len(result.x) == 3
+
+
+@pytest.mark.parametrize("noise", [{"f0": 0.01, "f1": 0.02}, {"f1": 0.02}])
+def test_minimize_takes_the_noise_of_each_value(noise):
+    lower, upper = gf.minimize(pair, [(0, 1)], 8, noise=noise).interval
+    assert 0.01 < np.median((upper - lower)[:, 1]) < 0.2
+
+
+def test_an_objective_of_the_inputs_is_not_predicted():
+    study = gf.Study(SQUARE, minimize="x + y", maximize="lift")
+    study.run(bowls, 8)
+    front = study.predicted_front
+    for column in ("x + y", "x + y_lower", "x + y_upper"):
+        np.testing.assert_allclose(front[column], front.x + front.y)
+
+
 def test_minimize_takes_known_values_and_named_aims():
     result = gf.minimize(pair, [(0, 1)], 3, x0=[[0.1], [0.6]], y0=[pair([0.1]), pair([0.6])])
     assert (result.nfev, result.fun.shape[1]) == (3, 2)
@@ -228,6 +255,7 @@ def test_minimize_takes_known_values_and_named_aims():
         (lambda _: gf.Study(SQUARE).front, "Only a study of several objectives"),
         (lambda _: gf.Study(SQUARE, minimize=list("abcdefg")), "up to 6 objectives"),
         (lambda _: gf.Study(SQUARE, minimize="a", maximize=["b", "a"]), "'a' comes twice"),
+        (lambda _: gf.Study(SQUARE, **BOTH, noise=0.1), "give noise by output"),
         (lambda _: gf.Study(SQUARE, minimize=[]), "one or more outputs"),
         (lambda _: gf.Study(SQUARE, **BOTH, acquisition="bound"), "leave acquisition out"),
         (lambda _: gf.Study(SQUARE, **BOTH, uncertain={"y": 0.5}), "do not go with several objectives"),

@@ -41,7 +41,7 @@ def _extent(study: Study, front: Front, noisy: str) -> Finding:
         )
     spent, shares = front_plots.growth(study, front)
     late = 1 - shares[spent <= (1 - _LATE_COST) * spent[-1]].max(initial=0.0)
-    if spent[-1]:
+    if spent[-1] and study.stop_reason != "space exhausted":
         state = "the front has settled" if late < _SETTLED else "more runs would still improve it"
         details.append(f"The last {_LATE_COST:.0%} of the cost added {late:.1%} of the hypervolume: {state}.")
     whose = "" if study.target is None else f" on {study.target}"
@@ -87,7 +87,9 @@ def _course(study: Study, front: Front, name: str) -> tuple[bool, str]:
         if each.text != name and np.ptp(own) and len(rows) >= _FEWEST_DESIGNS
     }
     closest = max(follows, key=lambda text: round(abs(follows[text]), 9), default="")
-    if abs(follows.get(closest, 0.0)) < _FOLLOWING:
+    if not follows:
+        return True, f"{name} varies {span}."
+    if abs(follows[closest]) < _FOLLOWING:
         return True, f"{name} varies {span}, and follows no one objective."
     return True, f"{name} {'rises' if follows[closest] > 0 else 'falls'} as {closest} rises, {span}."
 
@@ -120,7 +122,7 @@ def _sections(study: Study, confirmed: Front, predicted: Front, leading: Front) 
         caption = "A line for each design of the front. Lines that cross between two axes show a conflict."
         pictures.append(picture(partial(front_plots.parallel_axes, study, leading), "The front", caption, (5.2, 4)))
     for x, y in combinations(range(len(names)), 2) if len(names) <= _MOST_PAIRED_OBJECTIVES else ():
-        draw = partial(front_plots.pair, study, confirmed, predicted, x, y)
+        draw = partial(front_plots.pair, study, confirmed, predicted, leading, x, y)
         pictures.append(
             picture(draw, f"{names[y]} against {names[x]}", "Runs far from the front are left out.", (5.2, 4))
         )

@@ -11,7 +11,7 @@ from gpfuse.report.study_runs import checked_study, draw_runs, input_axes, input
 from gpfuse.report.style import ACCENT, ALARM, FAINT, add_legend, labelled, plain, thinned
 from gpfuse.report.wording import number
 from gpfuse.search import pareto
-from gpfuse.study.front import Front, confirmed_front, eligible_values, predicted_front
+from gpfuse.study.front import Front, confirmed_front, eligible_values, noise_remark, predicted_front
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, PENDING
 
@@ -33,8 +33,10 @@ def _label(study: Study, objective: int) -> str:
     return f"{plain(study.goal.quantities[objective].text, 22)} ({better} is better)"
 
 
-def pair(study: Study, confirmed: Front, predicted: Front, x: int, y: int, ax: Axes | None = None) -> Axes:
-    """Two of the objectives: every run, the two fronts, and the knee."""
+def pair(
+    study: Study, confirmed: Front, predicted: Front, leading: Front, x: int, y: int, ax: Axes | None = None
+) -> Axes:
+    """Two of the objectives: every run, the two fronts, and the knee of the `leading` one."""
     ax = labelled(ax, _label(study, x), _label(study, y))
     others = [trial for trial in study.trials if trial.state == DONE and trial not in confirmed.trials]
     values = study.goal.scores(others)[:, study.goal.columns(study.goal.quantities)]
@@ -46,8 +48,9 @@ def pair(study: Study, confirmed: Front, predicted: Front, x: int, y: int, ax: A
         entries.insert(0, (bars, "predicted front, 95% intervals"))
     if confirmed.trials:
         [runs] = ax.plot(*confirmed.values[:, [x, y]].T, "o", color=ACCENT, markersize=5, zorder=3)
-        [knee] = ax.plot(*confirmed.values[confirmed.knee, [x, y]], **_KNEE)
-        entries = [(runs, "front"), (knee, "knee"), *entries]
+        entries.insert(0, (runs, "front" if leading is confirmed else "best runs"))
+    if leading.params:
+        entries.insert(1, (ax.plot(*leading.values[leading.knee, [x, y]], **_KNEE)[0], "knee"))
     fronts = np.vstack([confirmed.values, predicted.values])
     for objective, axis, set_limits in ((x, ax.xaxis, ax.set_xlim), (y, ax.yaxis, ax.set_ylim)):
         if len(fronts) > 2 and (reach := _SURROUNDINGS * np.ptp(fronts[:, objective])):
@@ -145,10 +148,12 @@ def front(study: Study, x: Any = None, y: Any = None, *, ax: Axes | None = None)
     'f0 (lower is better)'
     """
     confirmed, names = confirmed_front(checked_study(study).state), [each.text for each in study.goal.quantities]
+    predicted = predicted_front(study.state)
+    leading = predicted if noise_remark(study.state) else confirmed
     if x is None and y is None and len(names) > 2:
-        return parallel_axes(study, confirmed, ax)
+        return parallel_axes(study, leading, ax)
     if unknown := [each for each in (x, y) if each not in (None, *names, *range(len(names)))]:
         raise InputError(f"There is no objective {unknown[0]!r:.40}; they are {', '.join(names)}.")
     across, up = (names.index(each) if each in names else each for each in (x, y))
     across = int(up == 0) if across is None else across
-    return pair(study, confirmed, predicted_front(study.state), across, int(across == 0) if up is None else up, ax)
+    return pair(study, confirmed, predicted, leading, across, int(across == 0) if up is None else up, ax)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpfuse.arrays import Array
 from gpfuse.data import Points
+from gpfuse.data.dataset import point_keys
 from gpfuse.errors import InputError
 from gpfuse.search import candidates, pareto
 from gpfuse.search.failures import success_odds
@@ -60,6 +61,8 @@ def confirmed_front(state: StudyState) -> Front:
     values = eligible_values(state, trials)
     rows = np.flatnonzero(~np.isnan(values[:, 0]))
     rows = rows[pareto.is_nondominated(values[rows])]
+    first = np.unique(point_keys(state.space.encode_points([trials[at].params for at in rows])), return_index=True)[1]
+    rows = rows[first]  # a design that was repeated counts once
     rows = rows[np.lexsort((signs * values[rows]).T[::-1])]
     return Front([trials[at].params for at in rows], signs * values[rows], signs, [trials[at] for at in rows])
 
@@ -90,14 +93,18 @@ def predicted_front(state: StudyState) -> Front:
     trials, space, signs = state.trials(), state.space, state.goal.signs
     nothing = np.empty((0, len(signs)))
     empty = Front([], nothing, signs, [], np.array([nothing, nothing]))
-    if (models := state.search_models(trials)) is None:
+    if state.search_models(trials) is None:
         return empty
     model, rng = state.model.of(trials), np.random.default_rng(state.planner.seed)
+    models = state.planner.models(state.history(trials), rng, may_take_logarithm=True)
 
     def moments(X: Array) -> Array:
         """The means and the standard deviations, as (2, points, objectives)."""
         points = Points.at(state.model.encode(space.decode(X)), model.target)
         means, variances = np.stack([each.posterior.predict(points) for each in model.outputs], axis=2)
+        for at, objective in enumerate(state.goal.quantities):
+            if not objective.names & state.goal.needs:  # it is known from the inputs alone
+                means[:, at], variances[:, at] = objective({name: space.values(X, name) for name in objective.names}), 0
         return np.array([means, np.sqrt(variances)])
 
     def fittest(X: Array, new: Array, count: int) -> Array:
@@ -120,4 +127,5 @@ def predicted_front(state: StudyState) -> Front:
     rows = np.flatnonzero(pareto.is_nondominated(signs * means, keep_ties=False))
     rows = rows[np.argsort(means[rows, 0], kind="stable")]
     ends = [each.posterior.support.interval(means[rows, at], stds[rows, at]) for at, each in enumerate(model.outputs)]
-    return Front(space.decode(X[rows]), means[rows], signs, [], np.stack(ends, axis=2))
+    intervals = np.where(stds[rows] > 0, np.stack(ends, axis=2), means[rows])
+    return Front(space.decode(X[rows]), means[rows], signs, [], intervals)

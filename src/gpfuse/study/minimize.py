@@ -1,8 +1,10 @@
 """A study in one call, in the manner of `scipy.optimize`."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -64,19 +66,14 @@ def _start_from(study: Study, starts: list[Params], y0: Any) -> None:
                 study.add(params, named_values(np.reshape(y0, (len(starts), -1))[at]))
 
 
-class _SeveralValues(Exception):
-    """A study of one objective has found that its function returns more."""
+class _MoreValues(Exception):
+    """The function returns more values than its study has objectives."""
 
 
 def _value_names(trials: list[Trial]) -> list[str]:
-    """Those of the first run that returned several values."""
+    """Those of the run that returned most, if any returned several values."""
     several = [list(each.outputs) for each in trials if "f1" in each.outputs and SOLE_OUTPUT not in each.outputs]
-    return several[0] if several else []
-
-
-def _stop_at_several_values(trial: Trial) -> None:
-    if _value_names([trial]):
-        raise _SeveralValues
+    return max(several, key=len, default=[])
 
 
 def _stored_names(path: Any) -> list[str]:
@@ -86,7 +83,9 @@ def _stored_names(path: Any) -> list[str]:
 
 def _with_all_objectives(study: Study, make: Callable[..., Study]) -> Study:
     """The same runs in a study of all the values that they have."""
-    trials, wider = study.trials, make(minimize=_value_names(study.trials))
+    trials, due = study.trials, study.state.log.note("replicates_due")
+    wider = make(minimize=_value_names(trials))
+    wider.state.log.set_note("replicates_due", due)
     for trial in trials if wider.state.log.path is None else ():
         wider.state.log.write(trial)
     study.close()
@@ -188,19 +187,28 @@ def minimize(
     # How many values f returns is known only once it has run.
     is_open = all(options.get(aim) is None for aim in ("minimize", "maximize", "learn"))
     names = _stored_names(options["path"]) if is_open and options.get("path") is not None else []
+    if is_open and not names and isinstance(noise := options.get("noise"), Mapping) and SOLE_OUTPUT not in noise:
+        names = sorted(name for name in noise if re.fullmatch(r"f\d", str(name)))  # at least these
     study = make(minimize=names) if names else make()
     has_choices = any(isinstance(kind, Category | Ordered) for kind in study.space.dimensions.values())
     simulate = OfVector(f, tuple(study.space.dimensions), object if has_choices else float)
     starts = [] if x0 is None else _starting_points(study, x0)
     _start_from(study, starts, y0)
-    is_open, given = is_open and not names, 0 if y0 is None else len(starts)
-    run = partial(Study.run, simulate=simulate, budget=budget, stop_at=stop_at, workers=workers, executor=executor)
-    try:
-        for trial in study.trials if is_open else ():
-            _stop_at_several_values(trial)
-        run(study, callback=_stop_at_several_values if is_open else None)
-    except _SeveralValues:
-        run(study := _with_all_objectives(study, make))
+    given = 0 if y0 is None else len(starts)
+
+    def check(trial: Trial) -> None:
+        if is_open and len(_value_names([trial])) > len(study.goal.quantities):
+            raise _MoreValues
+
+    while True:
+        try:
+            for trial in study.trials:
+                check(trial)
+            each = replace(simulate, returns_several=study.goal.is_trade_off)
+            study.run(each, budget, stop_at=stop_at, workers=workers, executor=executor, callback=check)
+            break
+        except _MoreValues:
+            study = _with_all_objectives(study, make)
     if study.goal.is_trade_off:
         return _front_result(study, simulate.vector, given)
 

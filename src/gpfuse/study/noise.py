@@ -48,6 +48,9 @@ class KnownNoise:
         self._of_outputs: dict[str, float] = {}
         if not isinstance(noise, Mapping):
             self._of_objective = _checked(noise, "noise")
+            if goal.is_trade_off and self._of_objective > 0:
+                example = ", ".join(f'"{name}": …' for name in sorted(goal.needs)[:2])
+                raise InputError(f"Several objectives differ in their units, so give noise by output: {{{example}}}.")
             return
         for name, std in noise.items():
             if name not in goal.needs:

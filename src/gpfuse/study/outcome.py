@@ -39,7 +39,7 @@ def _as_float(number: Any) -> float:
 
 def outputs_from(result: Any, needs: Collection[str]) -> dict[str, float]:
     """The numbers in what a run returned. A bare number stands for the one output that is needed."""
-    if result is None:
+    if result is None or (len(needs) > 1 and isinstance(result, numbers.Real) and result != result):
         return {}
     is_named = hasattr(result, "items")
     if not is_named and len(needs) > 1:

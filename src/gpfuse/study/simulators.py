@@ -1,6 +1,7 @@
 """What `run` needs of a simulator, and a Python function as one."""
 
 import inspect
+import numbers
 import time
 from collections.abc import Callable, Collection, Sized
 from concurrent.futures import Executor
@@ -11,7 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from gpfuse.errors import InputError
 from gpfuse.study.executors import Inline, Processes
-from gpfuse.study.outcome import Outcome, Receipt, outputs_from
+from gpfuse.study.outcome import SOLE_OUTPUT, Outcome, Receipt, outputs_from
 from gpfuse.study.trial import Trial
 
 Job = Callable[[], Outcome]
@@ -60,6 +61,8 @@ class OfVector:
     f: Callable[..., Any]
     names: tuple[str, ...]
     dtype: type
+    returns_several: bool = False
+    """If so, a bare number such as a penalty makes a failed run."""
 
     def vector(self, params: dict[str, Any]) -> Any:
         """The params in the order of the names. A choice that is a tuple stays one element."""
@@ -68,7 +71,8 @@ class OfVector:
         return np.fromiter((params[name] for name in self.names), dtype=self.dtype)
 
     def __call__(self, params: dict[str, Any], *source: Any) -> Any:
-        return named_values(self.f(self.vector(params), *source))
+        result = named_values(self.f(self.vector(params), *source))
+        return {SOLE_OUTPUT: result} if self.returns_several and isinstance(result, numbers.Real) else result
 
 
 def named_values(result: Any) -> Any:
