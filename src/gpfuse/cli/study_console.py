@@ -14,10 +14,13 @@ from rich.console import Console
 from rich.text import Text
 
 from gpfuse.cli.console import say
+from gpfuse.search.noise import shown_noise
 from gpfuse.study.commands import Runner
+from gpfuse.study.front import confirmed_front
+from gpfuse.study.status import facts
 from gpfuse.study.study import Study
 from gpfuse.study.trial import DONE, Trial
-from gpfuse.study.views import describe, facts, show_values, spent_text, with_interval
+from gpfuse.study.views import describe, show_values, spent_text, with_interval
 
 # Idle workers wait while a prediction is made, so that gets about this share of the time, but is never older than this.
 _PREDICTING_SHARE, _STALE_SECONDS = 0.05, 30.0
@@ -52,14 +55,18 @@ class _Standing:
 
     def __call__(self) -> str:
         line = f"spent {spent_text(self._study.state, self._budget)}"
-        if self._study.goal.aim == "learn":
+        if self._study.goal.learns:
             return line
-        best = self._study.best
+        if self._study.goal.is_trade_off:
+            return f"{line}, {len(confirmed_front(self._study.state).trials)} on the front"
+        best, is_noisy = self._study.best, any(shown_noise(self._study.state.history(self._study.trials)))
         if time.monotonic() >= self._next_prediction:
             self._predict()
             self._best_when_predicted = best
-        elif best != self._best_when_predicted:  # it would contradict the new best
+        elif best != self._best_when_predicted and not is_noisy:  # it would contradict the new best
             self._prediction = ""
+        if best and is_noisy:
+            return f"{line}{self._prediction}, luckiest run {best.value:.6g}"
         if best:
             line += f", best {best.value:.6g}"
         return line + self._prediction
@@ -107,7 +114,7 @@ def _try(study: Study, runner: Runner, trial: Trial) -> bool:
     _show("time", f"{outcome.seconds:.3g} s")
     _show("outputs", show_values(trial.outputs) or "none")
     if trial.reason is None:
-        _show("value", f"{study.goal.objective.text} = {trial.value:.6g}")
+        _show("value", show_values(study.goal.values(trial)))
         return True
     _show("failed", trial.reason)
     _show("log", outcome.log)

@@ -1,8 +1,9 @@
 """What `run` needs of a simulator, and a Python function as one."""
 
 import inspect
+import numbers
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sized
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from gpfuse.errors import InputError
 from gpfuse.study.executors import Inline, Processes
-from gpfuse.study.outcome import Outcome, Receipt, outputs_from
+from gpfuse.study.outcome import SOLE_OUTPUT, Outcome, Receipt, outputs_from
 from gpfuse.study.trial import Trial
 
 Job = Callable[[], Outcome]
@@ -60,6 +61,8 @@ class OfVector:
     f: Callable[..., Any]
     names: tuple[str, ...]
     dtype: type
+    returns_several: bool = False
+    """If so, a bare number such as a penalty makes a failed run."""
 
     def vector(self, params: dict[str, Any]) -> Any:
         """The params in the order of the names. A choice that is a tuple stays one element."""
@@ -68,7 +71,17 @@ class OfVector:
         return np.fromiter((params[name] for name in self.names), dtype=self.dtype)
 
     def __call__(self, params: dict[str, Any], *source: Any) -> Any:
-        return self.f(self.vector(params), *source)
+        result = named_values(self.f(self.vector(params), *source))
+        return {SOLE_OUTPUT: result} if self.returns_several and isinstance(result, numbers.Real) else result
+
+
+def named_values(result: Any) -> Any:
+    """Several numbers as the outputs f0, f1, …; anything else as it is."""
+    values = result.tolist() if getattr(result, "ndim", 0) == 1 and not hasattr(result, "items") else result
+    if not isinstance(values, list | tuple) or len(values) < 2:
+        return result
+    is_nested = any(isinstance(each, Sized) and getattr(each, "size", None) != 1 for each in values)
+    return result if is_nested else {f"f{at}": value for at, value in enumerate(values)}
 
 
 def _argument_count(simulate: Callable[..., Any], labels: list[Any]) -> int:

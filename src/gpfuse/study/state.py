@@ -14,14 +14,16 @@ from gpfuse.arrays import Array
 from gpfuse.data import Points
 from gpfuse.errors import InputError
 from gpfuse.search import candidates
+from gpfuse.search.composite import ComposedPosterior
 from gpfuse.search.dimensions import is_usable_number, shown
 from gpfuse.search.expressions import Expression
 from gpfuse.search.history import History, Proposal
-from gpfuse.search.models import SearchModels
+from gpfuse.search.noise import NoisyModels
+from gpfuse.search.outputs import ComposedModels, OutputHistory
 from gpfuse.search.planner import NothingToRun, Planner, can_pay
 from gpfuse.search.space import Params, Space
 from gpfuse.study.divergence import screened
-from gpfuse.study.goal import Goal
+from gpfuse.study.goal import Goal, outputs_of
 from gpfuse.study.log import RunLog
 from gpfuse.study.model import StudyModel
 from gpfuse.study.noise import KnownNoise
@@ -37,6 +39,14 @@ def _has_same_result(one: Trial, other: Trial) -> bool:
     """The outputs' texts are compared, as NaN does not equal itself."""
     first, second = ((t.params, repr(sorted(t.outputs.items())), t.reason, t.cost) for t in (one, other))
     return first == second
+
+
+def _composed(models: NoisyModels) -> ComposedPosterior | None:
+    """The search's model of a noisy objective, if that works it out from its outputs."""
+    if not isinstance(models, ComposedModels) or models.composition.objective is None or not models.is_noisy:
+        return None
+    posterior = models.objective.posterior
+    return posterior if isinstance(posterior, ComposedPosterior) else None
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,10 @@ class StudyState:
     def quantity(self) -> str:
         """What is optimised or learned, in words."""
         return self.uncertainty.label if self.uncertainty else ", ".join(each.text for each in self.goal.quantities)
+
+    @property
+    def title(self) -> str:
+        return f"Study to {self.goal.in_words(self.uncertainty.label if self.uncertainty else None)}"
 
     def trials(self) -> list[Trial]:
         """Every trial, as the goal judges it. Those that diverged are failed."""
@@ -89,17 +103,28 @@ class StudyState:
         columns = self.goal.columns(self.goal.limits if further is None else further)
         costs = self.sources.costs(trials)
         labels = list(costs)
-        scores = self.goal.scores(trials)
-        return History(
+        scores, variances = self.goal.scores(trials), self.noise.variances(trials)
+        history = History(
             self.space.encode_points([trial.params for trial in trials]),
             source=np.array([labels.index(trial.source) for trial in trials], dtype=np.int64),
             values=self.goal.sign * scores[:, 0],
             margins=scores[:, columns],
-            variances=self.noise.variances(trials)[:, [0, *columns]],
+            variances=variances[:, [0, *columns]],
             failed=np.array([trial.state == FAILED for trial in trials], dtype=bool),
             inside=self.inside(trials),
             costs=np.array(list(costs.values())),
         )
+        if self.goal.is_trade_off:
+            signed = zip(self.goal.columns(self.goal.quantities[1:]), self.goal.signs[1:], strict=True)
+            others = [
+                replace(history, values=sign * scores[:, at], margins=scores[:, :0], variances=variances[:, [at]])
+                for at, sign in signed
+            ]
+            history = replace(history, others=tuple(others))
+        if (composition := self.planner.composition) is None:
+            return history
+        outputs, variances = outputs_of(trials, composition.outputs), self.noise.of_outputs(trials, composition.outputs)
+        return OutputHistory(**vars(history), outputs=outputs, output_variances=variances)
 
     def fixing(self, fixed: Params | None) -> "StudyState":
         """The same study, for proposals that have these values of some inputs."""
@@ -150,7 +175,7 @@ class StudyState:
         if untimed and spent < budget:
             proposal = Proposal(self.central_point(), labels.index(untimed[0]))
         else:
-            history = self.history(trials, self.goal.quantities[1:] if self.goal.aim == "learn" else None)
+            history = self.history(trials, self.goal.quantities[1:] if self.goal.learns else None)
             proposal = self.planner.propose(history, spent, budget, number)
         if self.planner.replicates > 1:
             self._set_due(self._due() + [number] * (self.planner.replicates - 1))
@@ -262,20 +287,25 @@ class StudyState:
         rows = np.flatnonzero(history.feasible & history.of(history.target))
         return trials[rows[history.values[rows].argmin()]] if len(rows) else None
 
-    def search_models(self, trials: list[Trial]) -> SearchModels | None:
+    def search_models(self, trials: list[Trial]) -> NoisyModels | None:
         """None until two runs have finished on the target, and any one within the space."""
         history = self.history(trials)
         if (history.done & history.of(history.target)).sum() < 2 or not (history.done & history.inside).any():
             return None
         return self.planner.models(history, np.random.default_rng(self.planner.seed))
 
-    def predicted_best(self, trials: list[Trial]) -> Prediction | None:
-        """Of these trials' points in the space, the one that the study's model expects to be best on the target."""
-        if (models := self.search_models(trials)) is None:
+    def predicted_best(self, trials: list[Trial], models: NoisyModels | None = None) -> Prediction | None:
+        """Of these trials' points in the space, the one that the study's model expects to be best on the target.
+
+        `models` saves fitting the `search_models` of these trials again.
+        """
+        if (models := models or self.search_models(trials)) is None:
             return None
         points = [trial.params for trial in compress(trials, models.may_be_best(self.history(trials)))]
         if not points:
             return None
+        if composed := _composed(models):
+            return self.model.best_by_outputs(trials, composed, points)
         model = self.model.of(trials)
         if self.uncertainty:
             return self.uncertainty.best(model, points)
@@ -284,3 +314,8 @@ class StudyState:
         best = int(np.argmin(self.goal.sign * posterior.predict_mean(encoded)))
         [mean], [variance] = posterior.predict(encoded.take(slice(best, best + 1)))
         return Prediction(dict(points[best]), float(mean), float(variance**0.5))
+
+    def predicted_outputs(self, trials: list[Trial], models: NoisyModels, params: Params) -> dict[str, Prediction]:
+        """Those from which `predicted_best` works out the objective, if it does."""
+        composed = _composed(models)
+        return self.model.outputs_at(trials, composed.formula.outputs, params) if composed else {}
