@@ -150,7 +150,7 @@ class Planner:
             wanted = self._design(history, sizes[source], is_shared=bool(target)) if is_short else history.X[:0]
             if self.space.fixed:  # or each set of fixed values would start at the same point again
                 wanted = np.roll(wanted, -made, axis=0)
-            elif is_short and target and self._may_start_warm:
+            elif is_short and target and self._may_start_warm and not history.others:
                 start = WarmStart(self.space, self.acquisition, models.spec, rng)
                 wanted = start.wanted(history, source, made, sizes[source], self._design(history, sizes[target]))
             point = candidates.filling_point(self.space, wanted, history.X[history.of(source)], history.X, rng)
