@@ -47,7 +47,7 @@ def _expressions(aim: str, texts: Any) -> list[Expression]:
     if not isinstance(texts, list | tuple):
         return [Expression(texts)]
     if not texts:
-        raise InputError(f'{aim} must name one or more outputs, as in ["cl", "cd"].')
+        raise InputError(f'{aim} must name one or more outputs, each once, as in ["cl", "cd"].')
     return list(map(Expression, texts))
 
 
@@ -80,7 +80,7 @@ class Goal:
         self.has_best = not self.learns and not self.is_trade_off
         texts = [each.text for each in self.quantities]
         if twice := [text for text in texts if texts.count(text) > 1]:
-            raise InputError(f"{' and '.join(given)} must name each output once, and {twice[0]!r:.80} comes twice.")
+            raise InputError(f"{' and '.join(given)} must name the outputs, each once; {twice[0]!r:.80} comes twice.")
         if self.is_trade_off and len(texts) > _MOST_OBJECTIVES:
             raise InputError(
                 f"A study may have up to {_MOST_OBJECTIVES} objectives, not {len(texts)}; make the others constraints."

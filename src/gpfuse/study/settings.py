@@ -121,7 +121,7 @@ class Settings(CommandSettings):
     @model_validator(mode="after")
     def _is_complete(self) -> "Settings":
         if (self.minimize is None and self.maximize is None) == (self.learn is None):
-            raise ValueError('give minimize, maximize or both, as in maximize = "cl / cd"; or else learn.')
+            raise ValueError('give one of minimize and maximize, or both, as in maximize = "cl / cd"; or else learn.')
         if bool(self.inputs) == bool(self.candidates):
             raise ValueError("give either [inputs], with lines such as camber = [0.0, 0.08], or a candidates file.")
         if self.columns and not self.candidates:
