@@ -1,7 +1,7 @@
 """Models of the runs near the best one, which follow a valley that is narrow, rotated or curved.
 
 A length scale for each input cannot describe a valley that runs across the axes. So two models compete by their
-evidence. With u = (z, 1):
+evidence with a stationary one, which suits a well whose sides level off. With u = (z, 1):
 
     a bowl,     (u·u')² (a + b·Matérn(z, z')),   in the frame and for the power of the heights that `curvature` finds;
     a surface,  a (u·u')⁴ + b·Gaussian(z, z'),   in the box that the runs span.
@@ -21,7 +21,7 @@ import numpy as np
 from gpfuse.arrays import Array
 from gpfuse.data import Dataset, Input
 from gpfuse.fitting import FitResult, ModelSpec, SourceSpec, fit
-from gpfuse.kernels import Fixed, Gaussian, Kernel, Linear, Matern52, Prior, White
+from gpfuse.kernels import Constant, Fixed, Gaussian, Kernel, Linear, Matern52, Prior, White
 from gpfuse.kernels.noise import Known
 from gpfuse.kernels.standard import Stationary
 from gpfuse.search.curvature import RELATIVE_ERROR, powered, remoteness, shape_of
@@ -65,6 +65,12 @@ def _round_bowl(inputs: tuple[Input, ...], data: Dataset) -> tuple[Kernel, float
     return trend + Matern52(Prior(1.5, 1.0), columns=inputs[:-2], variance=Prior(0.05 * size**2, 5.0)), 1e-4 * size
 
 
+def _stationary(inputs: tuple[Input, ...], data: Dataset) -> tuple[Kernel, float]:
+    size = _root_mean_square(data)
+    shape = Gaussian(Prior(1.0, 1.0), columns=inputs[:-2], variance=Prior(0.3 * size**2, 2.0))
+    return Constant(Fixed(4 * size**2)) + shape, 1e-4 * size
+
+
 def _root_mean_square(data: Dataset) -> float:
     return float(data.y @ data.y / len(data)) ** 0.5 or 1.0
 
@@ -93,7 +99,8 @@ class ValleySpec(QuickSpec):
         if quantity or self.power is None:  # the frame says nothing of a constraint
             return plain
         bowl = self._fit(data, noise, len(history.costs), _bowl, self.frame, self.power)
-        return max(plain, bowl, key=lambda each: each.evidence)
+        stationary = self._fit(data, noise, len(history.costs), _stationary, _box_frame(data.X), 1.0)
+        return max(plain, bowl, stationary, key=lambda each: each.evidence)
 
     def _fit(
         self, data: Dataset, noise: float | None, sources: int, form: Form, frame: Frame, power: float
