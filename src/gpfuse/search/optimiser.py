@@ -46,9 +46,9 @@ _NEAR_REPEAT = 2e-4
 # Beyond this distance from the best run, values show the objective's relief rather than the floor of its valley.
 _AWAY = 0.05
 # Over the objective's relief: the noise below which runs are exact, and the gain that is worth a near repeat at a
-# spot that one, two, or more runs crowd already.
+# spot that one, two, three or more runs crowd already.
 _EXACT_NOISE = 1e-2
-_LEAST_REFINEMENTS = 1e-10, 1e-8, 1e-6
+_LEAST_REFINEMENTS = 1e-10, 1e-9, 1e-8, 1e-6
 # A valley's floor is taken to rise by at least this share of the values' spread. An idle input would make it zero.
 _LEAST_RELIEF = 1e-6
 # An ordinary objective's spread is within this multiple of its relief.
