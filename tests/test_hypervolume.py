@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import gpfuse as gf
+from gpfuse.data import Points
 from gpfuse.numerics.boxes import log_measures
 from gpfuse.search import pareto
-from gpfuse.search.acquisitions import log_lognormal_improvement
+from gpfuse.search.acquisitions import component_moments, log_lognormal_improvement
 from gpfuse.search.hypervolume import HypervolumeImprovement, LocationPrior, Objective
 
 
@@ -83,7 +84,8 @@ def test_the_expected_gain_is_the_mean_of_sampled_gains(acquisition):
     X = X[np.argsort(-improvement(X))[[0, 3, 6]]]
     for x, score in zip(X, improvement(X), strict=True):
         draws = []
-        for each, moments in zip(improvement.objectives, improvement.moments(x[None]), strict=True):
+        for each in improvement.objectives:
+            moments = component_moments(each.posterior, Points.at(x[None]))
             mean, variance = moments[rng.choice(len(moments), count, p=each.posterior.components[1]), :, 0].T
             z = rng.normal(mean, np.sqrt(variance))
             draws.append(z if each.origin is None else each.origin + np.exp(z))

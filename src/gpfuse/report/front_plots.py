@@ -148,12 +148,13 @@ def front(study: Study, x: Any = None, y: Any = None, *, ax: Axes | None = None)
     'f0 (lower is better)'
     """
     confirmed, names = confirmed_front(checked_study(study).state), [each.text for each in study.goal.quantities]
-    predicted = predicted_front(study.state)
-    leading = predicted if noise_remark(study.state) else confirmed
+    is_noisy = bool(noise_remark(study.state))
     if x is None and y is None and len(names) > 2:
-        return parallel_axes(study, leading, ax)
+        return parallel_axes(study, predicted_front(study.state) if is_noisy else confirmed, ax)
     if unknown := [each for each in (x, y) if each not in (None, *names, *range(len(names)))]:
         raise InputError(f"There is no objective {unknown[0]!r:.40}; they are {', '.join(names)}.")
     across, up = (names.index(each) if each in names else each for each in (x, y))
     across = int(up == 0) if across is None else across
+    predicted = predicted_front(study.state)
+    leading = predicted if is_noisy else confirmed
     return pair(study, confirmed, predicted, leading, across, int(across == 0) if up is None else up, ax)

@@ -151,6 +151,18 @@ def acquisition_function(choice: str | Utility, context: Context) -> Acquisition
     return partial(log_utility, utility=choice) if callable(choice) else BY_NAME[choice](context)
 
 
+def component_moments(posterior: Posterior, points: Points) -> Array:
+    """(components, 2, points)."""
+    return np.array([component.predict(points) for component in posterior.components[0]])
+
+
+def component_gradients(posterior: Posterior, points: Points) -> tuple[Array, Array]:
+    """The `component_moments`, and their gradients with a last axis for the columns."""
+    both = [component.moments_and_gradients(points) for component in posterior.components[0]]
+    moments, gradients = zip(*both, strict=True)
+    return np.array(moments), np.array(gradients)
+
+
 def mixed(parts: Sequence[Array], std: Array, weights: Array) -> Scores:
     """From each component's `Scores`: the log of the mean value, and its derivatives in their means and variances."""
     scores, by_mean, by_std = parts
@@ -204,9 +216,7 @@ class Acquisition:
     def __call__(self, X: Array) -> Array:
         total = self._start(X)
         for factor in self.factors:
-            points = Points.at(X, factor.source)
-            moments = [component.predict(points) for component in factor.posterior.components[0]]
-            total += factor.averaged(np.array(moments))[0]
+            total += factor.averaged(component_moments(factor.posterior, Points.at(X, factor.source)))[0]
         return total
 
     def with_gradients(self, X: Array) -> tuple[Array, Array]:
@@ -216,12 +226,10 @@ class Acquisition:
             Z = self.region.coordinates(X)
             gradients -= 4 * (Z * Z).sum(axis=1, keepdims=True) * Z @ self.region.matrix.T
         for factor in self.factors:
-            points = Points.at(X, factor.source)
-            both = [component.moments_and_gradients(points) for component in factor.posterior.components[0]]
-            moments, moment_gradients = zip(*both, strict=True)
-            scores, *by_moment = factor.averaged(np.array(moments))
+            moments, moment_gradients = component_gradients(factor.posterior, Points.at(X, factor.source))
+            scores, *by_moment = factor.averaged(moments)
             total += scores
-            gradients += np.einsum("kmi,mkic->ic", np.array(by_moment), np.array(moment_gradients))
+            gradients += np.einsum("kmi,mkic->ic", np.array(by_moment), moment_gradients)
         return total, gradients
 
     def on_cheap_source(self, source: int, X: Array) -> Array:

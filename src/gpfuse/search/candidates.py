@@ -18,6 +18,8 @@ _FILLING_POOL, _FILLING_CHOICES = 256, 8
 _MOST_DIRECT_DRAWS = 4000
 # Beyond this many points, improving a Latin hypercube takes long and gains little.
 _MOST_IMPROVED_POINTS = 1000
+# The best points by the target's acquisition, of which a cheap run or a Thompson sample picks one.
+_SHORTLIST = 200
 
 
 def gaps(X: Array, others: Array) -> Array:
@@ -28,6 +30,13 @@ def gaps(X: Array, others: Array) -> Array:
 def is_new(space: Space, X: Array, used: Array) -> np.ndarray:
     X = space.as_run(X)
     return gaps(X, used) > SAME_POINT if space.real_columns else ~np.isin(point_keys(X), point_keys(used))
+
+
+def not_yet_run(space: Space, ranked: Array, used: Array) -> Array:
+    """Those among the first of the ranked points that are new."""
+    # Among discrete points, the best may all have been run.
+    pool = ranked[: _SHORTLIST if space.real_columns else _SHORTLIST + len(used)]
+    return pool[is_new(space, pool, used)]
 
 
 def scattered(space: Space, count: int, rng: np.random.Generator) -> Array:

@@ -19,6 +19,8 @@ from gpfuse.search.acquisitions import (
     LEAST_VARIANCE,
     Acquisition,
     Scores,
+    component_gradients,
+    component_moments,
     log_expected_improvement,
     log_lognormal_improvement,
     mixed,
@@ -77,21 +79,15 @@ class HypervolumeImprovement(Acquisition):
         scores = log_measures(cumulative, self.boxes.corners, np.log(self.boxes.weights), slopes)
         return scores, [np.einsum("mkpl,pl->kmp", part[1:], slopes[:, at]) for at, part in enumerate(parts)]
 
-    def moments(self, X: Array) -> list[Array]:
-        points = Points.at(X, self.source)
-        return [np.array([part.predict(points) for part in each.posterior.components[0]]) for each in self.objectives]
-
     def __call__(self, X: Array) -> Array:
-        return super().__call__(X) + self.prior.with_gradients(X)[0] + self.from_moments(self.moments(X))[0]
+        moments = [component_moments(each.posterior, Points.at(X, self.source)) for each in self.objectives]
+        return super().__call__(X) + self.prior.with_gradients(X)[0] + self.from_moments(moments)[0]
 
     def with_gradients(self, X: Array) -> tuple[Array, Array]:
-        points, moments, moment_gradients = Points.at(X, self.source), [], []
-        for each in self.objectives:
-            both = [component.moments_and_gradients(points) for component in each.posterior.components[0]]
-            moments.append(np.array([own for own, _ in both]))
-            moment_gradients += [own for _, own in both]
+        both = [component_gradients(each.posterior, Points.at(X, self.source)) for each in self.objectives]
+        moments, moment_gradients = zip(*both, strict=True)
         scores, by_moment = self.from_moments(moments)
-        gradients = np.einsum("kmi,kmic->ic", np.concatenate(by_moment), moment_gradients)
+        gradients = np.einsum("kmi,kmic->ic", np.concatenate(by_moment), np.concatenate(moment_gradients))
         for more, its_gradients in (super().with_gradients(X), self.prior.with_gradients(X)):
             scores, gradients = scores + more, gradients + its_gradients
         return scores, gradients

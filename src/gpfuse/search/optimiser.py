@@ -25,8 +25,6 @@ from gpfuse.search.valleys import Valley, valley_of
 
 # Points that are scored over the whole space, and around so many leaders to this distance on the unit cube.
 _SCATTERED, _NEARBY, _CENTRES, _NEARBY_REACH = 600, 300, 4, 0.3
-# The best points by the target's acquisition, of which a cheap run or a Thompson sample picks one.
-_SHORTLIST = 200
 # Points that are scored in a trust region, how many are climbed from, and the first radius of that climb.
 _IN_REGION, _LOCAL_STARTS, _FIRST_LOCAL_RADIUS = 100, 2, 0.2
 # The region is widened by this factor, at most so often, while its best point is at the edge and a gain there is
@@ -162,7 +160,7 @@ class Optimiser:
 
         offers, ranked = [], cloud[np.argsort(-scores, kind="stable")]
         for source in [target, *cheap]:
-            pool = self._not_yet_run(ranked, source)
+            pool = candidates.not_yet_run(space, ranked, history.X[history.of(source)])
             if not len(pool):
                 continue
             if source == target:
@@ -195,12 +193,6 @@ class Optimiser:
                 break
             region = region.scaled(_WIDENING)
         return peaks, scores
-
-    def _not_yet_run(self, ranked: Array, source: int) -> Array:
-        used = self.history.X[self.history.of(source)]
-        # Among discrete points, the best may all have been run.
-        pool = ranked[: _SHORTLIST if self.space.real_columns else _SHORTLIST + len(used)]
-        return pool[candidates.is_new(self.space, pool, used)]
 
     def _gain(self, models: SearchModels, score: float) -> float:
         """The expected improvement over the values' spread; infinite if the score is something else."""

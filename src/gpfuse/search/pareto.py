@@ -1,8 +1,10 @@
-"""Pareto fronts: sets of points, as rows of values to minimise, none of which is as good as another in everything."""
+"""Pareto fronts: sets of points, as rows of values to minimise, none of which is as good as another in everything.
+
+moocore is imported on use, since a study of one objective has no need of it.
+"""
 
 from typing import NamedTuple
 
-import moocore
 import numpy as np
 
 from gpfuse.arrays import Array, Indices
@@ -16,11 +18,15 @@ _NEAR_AN_END = 0.75
 
 
 def is_nondominated(values: Array, keep_ties: bool = True) -> np.ndarray:
+    import moocore
+
     return moocore.is_nondominated(values, keep_weakly=keep_ties) if len(values) else np.zeros(0, dtype=bool)
 
 
 def front_numbers(values: Array) -> Indices:
     """Each point's front, when they are peeled off one by one from the best."""
+    import moocore
+
     return moocore.pareto_rank(values)
 
 
@@ -32,6 +38,8 @@ def normalised(values: Array, front: Array) -> Array:
 
 def hypervolume_share(values: Array, front: Array) -> float:
     """The volume that these points dominate, over the front's."""
+    import moocore
+
     own, whole = (moocore.hypervolume(normalised(each, front), ref=1 + _MARGIN) for each in (values, front))
     return own / whole
 

@@ -21,7 +21,7 @@ from gpfuse.search.space import Space, distinct
 # Looking for noise may take two more fits, so it is done once in so many runs.
 _LOOK_EVERY = 6
 # With fewer runs for each input than this, noise can hardly be seen. After so many in all, a check costs little.
-_RUNS_PER_INPUT, _AMPLE_RUNS = 4, 20
+_RUNS_PER_INPUT, AMPLE_RUNS = 4, 20
 # New points that compete: over the whole space, and around so many leaders to this distance on the unit cube.
 _SCATTERED, _NEARBY, _CENTRES, _REACH = 300, 500, 3, 0.3
 # As a share of the objective's variance: what stands in for zero.
@@ -79,11 +79,11 @@ class Repeater:
         if new is None:
             return models.may_be_noisy
         # The turns are those of global steps, which have fitted these models.
-        is_turn = runs % _LOOK_EVERY == 1 and runs >= min(_RUNS_PER_INPUT * len(self.space.inputs), _AMPLE_RUNS)
+        is_turn = runs % _LOOK_EVERY == 1 and runs >= min(_RUNS_PER_INPUT * len(self.space.inputs), AMPLE_RUNS)
         if not is_turn and not is_last:
             return False
         if models.spec.is_table:  # no candidate need lie close enough to another to reveal noise
-            return models.may_be_noisy if runs >= _AMPLE_RUNS else models.looks_noisy
+            return models.may_be_noisy if runs >= AMPLE_RUNS else models.looks_noisy
         return any(map(has_found_noise, models.posteriors)) and models.looks_noisy
 
     def _log_discounts(self, X: Array) -> Array:

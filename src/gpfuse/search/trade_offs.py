@@ -22,7 +22,7 @@ from gpfuse.search.history import History, Proposal
 from gpfuse.search.hypervolume import HypervolumeImprovement, LocationPrior, Objective
 from gpfuse.search.maximiser import climb_from_the_best
 from gpfuse.search.noise import NoisyModels, RepeatSpec, has_found_noise, shown_noise
-from gpfuse.search.repeats import point_to_check
+from gpfuse.search.repeats import AMPLE_RUNS, point_to_check
 from gpfuse.search.space import Space
 from gpfuse.solvers import Posterior
 
@@ -43,10 +43,6 @@ _MOST_PRIOR_STRENGTH = 12.0
 _OPENING_SHARE, _TRACING_RUNS, _TRACING_RUNS_PER_INPUT = 0.45, 30, 10
 # Later a cheap run must resolve this multiple of its share of the cost, and however cheap at least this much.
 _WORTH_ITS_COST, _LEAST_RESOLVED = 5.0, 0.3
-# With fewer runs, noise can hardly be told from the differences between candidates.
-_TABLE_RUNS_BEFORE_A_CHECK = 20
-# Among so many best points, besides those that were run, is a new one.
-_SHORTLIST = 100
 
 
 @dataclass(frozen=True)
@@ -194,7 +190,7 @@ class FrontModels:
             return False
         if self.first.spec.is_table:  # its models have no noise
             runs = self.first.history.of(self.first.history.target).sum()
-            return runs == _TABLE_RUNS_BEFORE_A_CHECK and any(each.looks_noisy for each in self.each)
+            return runs == AMPLE_RUNS and any(each.looks_noisy for each in self.each)
         return any(map(has_found_noise, self._posteriors))
 
     def is_helped_by(self, source: int) -> bool:
@@ -261,6 +257,5 @@ class FrontSearch:
         if space.real_columns:
             peaks, peak_scores = climb_from_the_best(acquisition, space, cloud, scores, self.history.X)
             cloud, scores = np.vstack([peaks, cloud]), np.r_[peak_scores, scores]
-        used = self.history.X[self.history.of(source)]
-        best = cloud[np.argsort(-scores, kind="stable")[: _SHORTLIST + len(used)]]
-        return next(iter(best[candidates.is_new(space, best, used)]), None)
+        ranked = cloud[np.argsort(-scores, kind="stable")]
+        return next(iter(candidates.not_yet_run(space, ranked, self.history.X[self.history.of(source)])), None)

@@ -10,7 +10,7 @@ from gpfuse.data.dataset import point_keys
 from gpfuse.errors import InputError
 from gpfuse.search import candidates, pareto
 from gpfuse.search.failures import success_odds
-from gpfuse.search.noise import SAFE_ODDS, NoisyModels, shown_noise
+from gpfuse.search.noise import SAFE_ODDS, shown_noise
 from gpfuse.search.space import Params, distinct
 from gpfuse.study.state import StudyState
 from gpfuse.study.trial import Trial
@@ -81,12 +81,6 @@ def noise_remark(state: StudyState) -> str:
     return "the runs look noisy" if any(each.looks_noisy for each in each_objective) else ""
 
 
-def _is_safe(state: StudyState, models: NoisyModels, X: Array) -> np.ndarray:
-    """Whether a run there would very likely meet the constraints, and more likely work than not."""
-    success = success_odds(state.space.inputs, models.history, models.history.target, rng=None)
-    return (models.feasibility(X) >= SAFE_ODDS) & (np.exp(success(X)) > 0.5)
-
-
 def predicted_front(state: StudyState) -> Front:
     """Of the whole space, on the target. It is empty until there is a model, and a design that is likely feasible."""
     _require_trade_off(state)
@@ -97,6 +91,11 @@ def predicted_front(state: StudyState) -> Front:
         return empty
     model, rng = state.model.of(trials), np.random.default_rng(state.planner.seed)
     models = state.planner.models(state.history(trials), rng, may_take_logarithm=True)
+    success = success_odds(space.inputs, models.history, models.history.target, rng=None)
+
+    def is_safe(X: Array) -> np.ndarray:
+        """Whether a run there would very likely meet the constraints, and more likely work than not."""
+        return (models.feasibility(X) >= SAFE_ODDS) & (np.exp(success(X)) > 0.5)
 
     def moments(X: Array) -> Array:
         """The means and the standard deviations, as (2, points, objectives)."""
@@ -108,7 +107,7 @@ def predicted_front(state: StudyState) -> Front:
         return np.array([means, np.sqrt(variances)])
 
     def fittest(X: Array, new: Array, count: int) -> Array:
-        X = distinct(np.vstack([X, new[_is_safe(state, models, new)]])) if len(new) else X
+        X = distinct(np.vstack([X, new[is_safe(new)]])) if len(new) else X
         if not len(X):
             return X
         means, stds = moments(X)
